@@ -1,0 +1,11 @@
+//! The code behind the `outboxd` binary. It is not a stable API; docs/architecture.md is its map.
+
+pub mod cli;
+
+pub mod command;
+pub mod config;
+pub mod error;
+pub mod event;
+pub mod position;
+pub mod report;
+pub mod source;
