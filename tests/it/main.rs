@@ -1,0 +1,3 @@
+//! All integration tests, as one binary. Those that need servers start them through `testbed`.
+
+mod servers;
