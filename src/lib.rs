@@ -7,5 +7,6 @@ pub mod config;
 pub mod error;
 pub mod event;
 pub mod position;
+pub mod postgres;
 pub mod report;
 pub mod source;

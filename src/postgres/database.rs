@@ -1,0 +1,101 @@
+//! The ordinary connection, for everything but the stream.
+
+use std::sync::Arc;
+
+use tokio::sync::OnceCell;
+use tokio_postgres::Statement;
+
+use super::{
+    dial::dial,
+    failure::{from_client, lost},
+    session::{Mode, Session, only, text_rows},
+    slot,
+    table::{Table, literal},
+};
+use crate::{
+    config::Config,
+    error::Result,
+    event::Column,
+    source::{Sighting, Slot},
+};
+
+pub struct Database {
+    pub(super) session: Session,
+    pub(super) config: Config,
+    pub(super) table: Table,
+    sighting: OnceCell<Statement>,
+}
+
+impl Database {
+    /// Settles for a standby when no host is a primary, so that `doctor` can say so.
+    pub async fn connect(config: &Config) -> Result<Self> {
+        Table::parse(&config.outbox.table)?;
+        let session = dial(&config.postgres, Mode::Ordinary).await?;
+        let table = Table::resolve(&config.outbox.table, &session).await?;
+        Ok(Self { session, config: config.clone(), table, sighting: OnceCell::new() })
+    }
+
+    /// Resolves when the connection has ended. A fast shutdown ends it first, and then waits for the stream.
+    pub async fn closed(&self) {
+        self.session.closed().await;
+    }
+
+    /// A slot of this name that belongs to something else is refused.
+    pub async fn slot(&self) -> Result<Option<Slot>> {
+        slot::read(&self.session, &self.config.slot()).await
+    }
+
+    pub async fn sighting(&self) -> Result<Sighting> {
+        let client = &self.session.client;
+        let prepare = || async {
+            let sql = format!(
+                "select {}, pg_current_wal_flush_lsn()::text,
+                        (extract(epoch from clock_timestamp()) * 1000000)::int8",
+                self.fingerprint_sql()
+            );
+            client.prepare(&sql).await
+        };
+        let look = async {
+            let row = client.query_one(self.sighting.get_or_try_init(prepare).await?, &[]).await?;
+            Ok((row.try_get(0)?, row.try_get::<_, String>(1)?, row.try_get(2)?))
+        };
+        let (publication, wal_end, now) = self.session.promptly(look).await?.map_err(from_client)?;
+        Ok(Sighting { publication, wal_end: wal_end.parse().map_err(lost)?, now })
+    }
+
+    /// `None` when the table does not exist.
+    pub async fn table_columns(&self) -> Result<Option<Arc<[Column]>>> {
+        self.table.columns(&self.session).await
+    }
+
+    /// Whether the table holds any row that `outbox.only` takes for an event.
+    pub async fn has_rows(&self) -> Result<bool> {
+        if self.table_columns().await?.is_none() {
+            return Ok(false);
+        }
+        let sql = format!("select exists (select from {} where {})", self.table, self.only_sql());
+        let answer = self.session.patiently(self.session.client.simple_query(&sql)).await?;
+        Ok(only(text_rows(answer.map_err(from_client)?))?.is_true(0))
+    }
+
+    /// Says whether there was one. Fails while a relay holds it.
+    pub async fn drop_slot(&self) -> Result<bool> {
+        let exists = self.slot().await?.is_some();
+        if exists {
+            let sql = format!("select pg_drop_replication_slot({})", literal(&self.config.slot()));
+            self.session.rows(&sql).await?;
+        }
+        Ok(exists)
+    }
+
+    /// Takes the lock that lets one `setup` of this slot run at a time. It is held until the connection ends.
+    pub async fn try_lock_setup(&self) -> Result<bool> {
+        let key = literal(&format!("outboxd setup {}", self.config.slot()));
+        self.session.is_true(&format!("select pg_try_advisory_lock(hashtextextended({key}, 0))")).await
+    }
+
+    /// A connection for a transaction of its own, so that this one stays free.
+    pub(super) async fn another_session(&self) -> Result<Session> {
+        dial(&self.config.postgres, Mode::Ordinary).await
+    }
+}

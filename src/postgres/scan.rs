@@ -1,0 +1,197 @@
+//! Reads the table as the rows that the WAL would have given, in bounded memory.
+
+use std::{pin::Pin, sync::Arc};
+
+use futures_util::{FutureExt, StreamExt};
+use tokio_postgres::{SimpleQueryMessage, SimpleQueryStream};
+
+use super::{
+    database::Database,
+    failure::from_client,
+    session::Session,
+    table::{identifier, literal},
+};
+use crate::{
+    config::Mapping,
+    error::{Error, Result},
+    event::{Column, ColumnKind, Micros, Row},
+};
+
+const YEAR_ONE: Micros = -62_135_596_800_000_000;
+
+/// Which rows to read. Those that `outbox.only` leaves out are never among them.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Selection<'a> {
+    /// An exported snapshot to read in.
+    pub snapshot: Option<&'a str>,
+    /// The user's own SQL, with or without a leading WHERE. It runs read-only.
+    pub condition: Option<&'a str>,
+    /// The first `created_at` to include. Bounds need `created_at` to be a timestamp column.
+    pub since: Option<Micros>,
+    /// The first `created_at` to leave out.
+    pub until: Option<Micros>,
+    pub id: Option<&'a str>,
+    /// By `created_at`, then `id`, as far as those are columns.
+    pub ordered: bool,
+}
+
+/// Has a connection of its own, which ends with it.
+pub struct Scan {
+    session: Session,
+    columns: Arc<[Column]>,
+    rows: Option<Pin<Box<SimpleQueryStream>>>,
+    estimate: u64,
+}
+
+impl Database {
+    /// Ordered. Once this returns, the snapshot's exporter may move on.
+    pub async fn scan(&self, snapshot: Option<&str>, condition: Option<&str>) -> Result<Scan> {
+        self.select(Selection { snapshot, condition, ordered: true, ..Selection::default() }).await
+    }
+
+    pub async fn select(&self, selection: Selection<'_>) -> Result<Scan> {
+        let session = self.another_session().await?;
+        let id_condition = match selection.id {
+            Some(id) => self.id_sql(&session, id).await?,
+            None => "true".into(),
+        };
+        let adopt = selection.snapshot.map(|name| format!("set transaction snapshot {}", literal(name)));
+        session
+            .rows(&format!("begin isolation level repeatable read read only; {}", adopt.unwrap_or_default()))
+            .await?;
+        let columns = self.table.columns(&session).await?.ok_or_else(|| self.table.missing())?;
+
+        let mut conditions = vec![self.only_sql(), id_condition];
+        for (bound, operator) in [(selection.since, ">="), (selection.until, "<")] {
+            if let Some(bound) = bound {
+                conditions.push(format!("{} {operator} {}", self.created_at_sql(&columns)?, time_sql(bound)));
+            }
+        }
+        conditions.extend(selection.condition.map(|condition| format!("({}\n)", without_where(condition))));
+        let names: Vec<_> = columns.iter().map(|column| identifier(&column.name)).collect();
+        let mut sql =
+            format!("select {} from {} where {}", names.join(", "), self.table, conditions.join(" and "));
+        let mapped = &self.config.outbox.columns;
+        let order: Vec<_> = mapped.created_at.iter().chain([&mapped.id]).filter_map(column_sql).collect();
+        if selection.ordered && !order.is_empty() {
+            sql += &format!(" order by {}", order.join(", "));
+        }
+
+        // The extended protocol takes one statement only, so a condition cannot end the read-only transaction.
+        let plan = session.patiently(session.client.query(&format!("explain {sql}"), &[])).await?;
+        let plan = plan.map_err(|error| match error.as_db_error() {
+            Some(refusal) if is_faulty_sql(refusal.code().code()) => Error::usage(
+                format!("cannot select from {}: {}", self.table, refusal.message()),
+                "correct the SQL condition, `outbox.only` or `[outbox.columns]`",
+            ),
+            _ => from_client(error),
+        })?;
+        let top = plan.first().and_then(|line| line.try_get::<_, &str>(0).ok());
+        let estimate = top.and_then(|line| line.rsplit_once(" rows=")?.1.split(' ').next()?.parse().ok());
+        let rows = Box::pin(session.client.simple_query_raw(&sql).await.map_err(from_client)?);
+        Ok(Scan { session, columns, rows: Some(rows), estimate: estimate.unwrap_or(0) })
+    }
+
+    /// Compares in the column's own type, so that its index serves; text of another form matches nothing.
+    async fn id_sql(&self, session: &Session, id: &str) -> Result<String> {
+        let columns = &self.config.outbox.columns;
+        let id = literal(id);
+        let document = columns.envelope.as_deref().map(identifier).or_else(|| column_sql(&columns.payload));
+        match (&columns.id, document) {
+            (Mapping::Column(name), _) => {
+                let condition = format!("{} = {id}", identifier(name));
+                let trial = format!("select from {} where {condition} limit 0", self.table);
+                let outcome = session.patiently(session.client.batch_execute(&trial)).await?;
+                let is_other_form =
+                    outcome.is_err_and(|error| error.code().is_some_and(|it| it.code().starts_with("22")));
+                Ok(if is_other_form { "false".into() } else { condition })
+            }
+            (Mapping::Payload(pointer), Some(document)) => {
+                let step = |step: &str| literal(&step.replace("~1", "/").replace("~0", "~"));
+                let path: Vec<_> = pointer.split('/').skip(1).map(step).collect();
+                Ok(format!("{document}::json #>> array[{}]::text[] = {id}", path.join(", ")))
+            }
+            _ => Err(Error::usage("events have no id to look up", "map `outbox.columns.id` to a column")),
+        }
+    }
+
+    /// True of the rows that are events.
+    pub(super) fn only_sql(&self) -> String {
+        let tests = self.config.outbox.only.iter().map(|(column, value)| {
+            let value = value.as_str().map_or_else(|| value.to_string(), str::to_owned);
+            format!("{} = {}", identifier(column), literal(&value))
+        });
+        tests.chain(["true".into()]).collect::<Vec<_>>().join(" and ")
+    }
+
+    pub(super) fn created_at_sql(&self, columns: &[Column]) -> Result<String> {
+        let mapping = &self.config.outbox.columns.created_at;
+        let column = columns.iter().find(|column| {
+            matches!(mapping, Some(Mapping::Column(name)) if *name == column.name)
+                && matches!(column.kind, ColumnKind::Timestamp | ColumnKind::Timestamptz)
+        });
+        column.map(|column| identifier(&column.name)).ok_or_else(|| {
+            Error::usage(
+                format!("the rows of {} cannot be chosen by their time", self.table),
+                "map `outbox.columns.created_at` to a timestamp column",
+            )
+        })
+    }
+}
+
+impl Scan {
+    /// The planner's guess at the number of rows, for a progress bar.
+    pub fn estimate(&self) -> u64 {
+        self.estimate
+    }
+
+    pub async fn next(&mut self) -> Result<Option<Row>> {
+        while let Some(rows) = &mut self.rows {
+            let message = match rows.next().now_or_never() {
+                Some(message) => message,
+                None => self.session.patiently(rows.next()).await?,
+            };
+            match message.transpose().map_err(from_client)? {
+                Some(SimpleQueryMessage::Row(found)) => {
+                    let values = (0..found.len()).map(|index| found.try_get(index));
+                    let values = values.collect::<Result<Vec<_>, _>>().map_err(from_client)?;
+                    let bytes = values.iter().flatten().map(|value| value.len()).sum();
+                    let mut row = Row::with_capacity(self.columns.clone(), bytes);
+                    values.into_iter().for_each(|value| row.push(value));
+                    return Ok(Some(row));
+                }
+                Some(_) => {}
+                None => {
+                    self.rows = None;
+                    self.session.rows("commit").await?;
+                }
+            }
+        }
+        Ok(None)
+    }
+}
+
+fn column_sql(mapping: &Mapping) -> Option<String> {
+    if let Mapping::Column(name) = mapping { Some(identifier(name)) } else { None }
+}
+
+/// An untyped literal, so that it fits `timestamp` (taken as UTC) and `timestamptz` alike.
+pub fn time_sql(time: Micros) -> String {
+    match jiff::Timestamp::from_microsecond(time) {
+        Ok(exact) if time >= YEAR_ONE => format!("'{exact}'"),
+        _ if time < 0 => "'-infinity'".into(),
+        _ => "'infinity'".into(),
+    }
+}
+
+fn without_where(condition: &str) -> &str {
+    let condition = condition.trim().trim_end_matches(';');
+    match condition.split_once(char::is_whitespace) {
+        Some((first, rest)) if first.eq_ignore_ascii_case("where") => rest,
+        _ => condition,
+    }
+}
+
+fn is_faulty_sql(sqlstate: &str) -> bool {
+    sqlstate != "42501" && ["42", "22", "0A"].iter().any(|class| sqlstate.starts_with(class))
+}
