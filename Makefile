@@ -1,6 +1,6 @@
 # Each target installs what it needs, or prints the line that does. See docs/development.md.
 
-.PHONY: test demo bench bench-quick lint build-tools
+.PHONY: test demo bench bench-quick lint check-deploy check-install build-tools
 
 test: build-tools
 	cargo test --locked $(ARGS)
@@ -17,6 +17,12 @@ bench-quick: build-tools
 
 lint: build-tools
 	scripts/lint
+
+check-deploy:
+	scripts/check-deploy
+
+check-install: build-tools
+	scripts/check-install
 
 build-tools:
 	@scripts/provide build
