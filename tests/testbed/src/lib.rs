@@ -30,5 +30,5 @@ pub use registry::Registry;
 pub use relay::Relay;
 pub use sql::{Sql, literal};
 pub use tools::{Jvm, provide, repository};
-pub use wait::{PATIENCE, block_on, wait_for, wait_until};
+pub use wait::{OnDrop, PATIENCE, block_on, wait_for, wait_until};
 pub use world::{ORDER_SCHEMA, World, WorldBuilder, order_payload};
