@@ -171,6 +171,20 @@ impl Config {
                 "name each topic with ASCII letters, digits, `.`, `_` and `-`",
             ),
             (
+                self.outbox.has_table()
+                    || (self.outbox.table == super::Outbox::OWN_TABLE
+                        && self.outbox.retention.is_none()
+                        && *columns == super::Columns::own_table()),
+                "outbox.source",
+                "messages have no table, so leave out `table`, `retention` and `[outbox.columns]`",
+            ),
+            (
+                self.outbox.retention.is_none()
+                    || matches!(columns.created_at, Some(super::Mapping::Column(_))),
+                "outbox.retention",
+                "map `outbox.columns.created_at` to a timestamp column, by which rows expire",
+            ),
+            (
                 payload_is_sound,
                 "outbox.columns.payload",
                 "name a column; or write { payload = \"/member\" } and name its column with `envelope`",

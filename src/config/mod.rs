@@ -52,6 +52,7 @@ pub struct Postgres {
 #[derive(Debug, Clone, Deserialize)]
 #[serde(deny_unknown_fields, default)]
 pub struct Outbox {
+    pub source: EventSource,
     /// As written in SQL.
     pub table: String,
     pub retention: Option<Period>,
@@ -60,13 +61,26 @@ pub struct Outbox {
     pub columns: Columns,
 }
 
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum EventSource {
+    Table,
+    /// Transactional logical messages, written by `outbox.emit_message`.
+    Messages,
+}
+
 impl Outbox {
     pub const OWN_TABLE: &str = "outbox.events";
+
+    pub fn has_table(&self) -> bool {
+        self.source == EventSource::Table
+    }
 }
 
 impl Default for Outbox {
     fn default() -> Self {
         Self {
+            source: EventSource::Table,
             table: Self::OWN_TABLE.into(),
             retention: None,
             only: BTreeMap::new(),

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 
 use super::{
     database::Database,
+    messages,
     replication::Replication,
     slot::{self, RETAINED_SQL},
     table::{identifier, literal},
@@ -86,6 +87,12 @@ impl Database {
                 format!("the role {role} may not replicate"),
                 fix,
             ));
+        }
+        if !self.config.outbox.has_table() {
+            let revoke = self.session.row(&format!("select {}", messages::REVOKE_SQL)).await?;
+            let open = messages::check_closed(revoke.text(0)).err();
+            findings.extend(open.map(|error| Finding::error("MESSAGES_PUBLIC", error.message, error.fix)));
+            return Ok(findings);
         }
         if row.is_true(3) {
             findings.push(Finding::warning(
@@ -298,7 +305,7 @@ fn setting_findings(settings: &ServerSettings, version: u32) -> Vec<Finding> {
 }
 
 /// `names` is such as `a, b` or `ANY 1 ("a b", *)`. Postgres compares them without case.
-fn could_be_synchronous(names: &str, application: &str) -> bool {
+pub fn could_be_synchronous(names: &str, application: &str) -> bool {
     let is_list = names.trim_end().ends_with(')');
     let list = names
         .split_once('(')

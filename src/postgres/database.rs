@@ -8,6 +8,7 @@ use tokio_postgres::Statement;
 use super::{
     dial::dial,
     failure::{from_client, lost},
+    messages,
     session::{Mode, Session, only, text_rows},
     slot,
     table::{Table, literal},
@@ -48,29 +49,34 @@ impl Database {
     pub async fn sighting(&self) -> Result<Sighting> {
         let client = &self.session.client;
         let prepare = || async {
-            let sql = format!(
-                "select {}, pg_current_wal_flush_lsn()::text,
-                        (extract(epoch from clock_timestamp()) * 1000000)::int8",
-                self.fingerprint_sql()
-            );
-            client.prepare(&sql).await
+            let (fingerprint, revoke) = match self.config.outbox.has_table() {
+                true => (self.fingerprint_sql(), "null"),
+                false => ("'messages'".into(), messages::REVOKE_SQL),
+            };
+            let now = "(extract(epoch from clock_timestamp()) * 1000000)::int8";
+            client
+                .prepare(&format!("select {fingerprint}, pg_current_wal_flush_lsn()::text, {now}, {revoke}"))
+                .await
         };
-        let look = async {
-            let row = client.query_one(self.sighting.get_or_try_init(prepare).await?, &[]).await?;
-            Ok((row.try_get(0)?, row.try_get::<_, String>(1)?, row.try_get(2)?))
-        };
-        let (publication, wal_end, now) = self.session.promptly(look).await?.map_err(from_client)?;
+        let look = async { client.query_one(self.sighting.get_or_try_init(prepare).await?, &[]).await };
+        let row = self.session.promptly(look).await?.map_err(from_client)?;
+        let read = || Ok((row.try_get(0)?, row.try_get::<_, &str>(1)?, row.try_get(2)?, row.try_get(3)?));
+        let (publication, wal_end, now, revoke) = read().map_err(from_client)?;
+        messages::check_closed(revoke)?;
         Ok(Sighting { publication, wal_end: wal_end.parse().map_err(lost)?, now })
     }
 
     /// `None` when the table does not exist.
     pub async fn table_columns(&self) -> Result<Option<Arc<[Column]>>> {
+        if !self.config.outbox.has_table() {
+            return Ok(Some(messages::COLUMNS.clone()));
+        }
         self.table.columns(&self.session).await
     }
 
     /// Whether the table holds any row that `outbox.only` takes for an event.
     pub async fn has_rows(&self) -> Result<bool> {
-        if self.table_columns().await?.is_none() {
+        if !self.config.outbox.has_table() || self.table_columns().await?.is_none() {
             return Ok(false);
         }
         let sql = format!("select exists (select from {} where {})", self.table, self.only_sql());

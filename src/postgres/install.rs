@@ -3,7 +3,7 @@
 use super::{
     database::Database,
     failure::from_client,
-    publication,
+    messages, publication,
     session::Session,
     settings::Settings,
     table::{Table, identifier, literal},
@@ -14,7 +14,8 @@ use crate::{
 };
 
 const OUTBOX_SQL: &str = include_str!("../../sql/outbox.sql");
-/// What `outbox.format_version()` returns in the files of `sql/`.
+const MESSAGES_SQL: &str = include_str!("../../sql/messages.sql");
+/// What `outbox.format_version()` returns in `sql/outbox.sql`.
 const FORMAT: u32 = 1;
 /// An advisory lock: "outboxd" in ASCII.
 const INSTALL_LOCK: i64 = 0x006f_7574_626f_7864;
@@ -34,22 +35,32 @@ pub fn setup_sql(config: &Config) -> Result<String> {
         publication::create_sql(config, &table)
     );
     let create = if create.contains('$') { literal(&create) } else { format!("$${create}$$") };
-    let rights = if config.outbox.retention.is_some() { "select, delete" } else { "select" };
-    let mut sql = format!(
+    let common = format!(
         "-- The publication, which must exist before the slot does.\ndo {create};\n\n\
          -- What the relay's role needs. On Amazon RDS, grant it rds_replication in place of the first line.\n\
-         alter role {role} replication;\n\
-         grant usage on schema {} to {role};\n\
-         grant {rights} on {table} to {role};\n",
-        identifier(table.schema())
+         alter role {role} replication;\n"
     );
-    if is_own_table(config, &table) {
-        sql = format!(
-            "{OUTBOX_SQL}\n{sql}\n-- What an application's role needs:\n\
-             --   grant usage on schema outbox to app;\n--   grant insert, select on outbox.events to app;\n"
-        );
+    let for_application = |grant: &str| {
+        format!(
+            "-- What an application's role needs:\n--   grant usage on schema outbox to app;\n--   grant {grant} to app;\n"
+        )
+    };
+    if !config.outbox.has_table() {
+        return Ok(format!(
+            "{MESSAGES_SQL}\n{common}\n-- As a superuser: no role but the function's owner may write messages.\n\
+             do $$ begin execute coalesce({}, ''); end $$;\n\n{}",
+            messages::REVOKE_SQL,
+            for_application("execute on function outbox.emit_message")
+        ));
     }
-    Ok(sql)
+    let rights = if config.outbox.retention.is_some() { "select, delete" } else { "select" };
+    let schema = identifier(table.schema());
+    let sql =
+        format!("{common}grant usage on schema {schema} to {role};\ngrant {rights} on {table} to {role};\n");
+    Ok(match is_own_table(config, &table) {
+        true => format!("{OUTBOX_SQL}\n{sql}\n{}", for_application("insert, select on outbox.events")),
+        false => sql,
+    })
 }
 
 impl Database {
@@ -61,7 +72,12 @@ impl Database {
         session.patiently(session.client.batch_execute(&begin)).await?.map_err(from_client)?;
         let mut created = Vec::new();
         let has_table = self.table.columns(&session).await?.is_some();
-        if is_own_table(&self.config, &self.table) {
+        if !self.config.outbox.has_table() {
+            if !has_function(&session, "emit_message").await? {
+                session.rows(MESSAGES_SQL).await?;
+                created.push("function outbox.emit_message".to_owned());
+            }
+        } else if is_own_table(&self.config, &self.table) {
             let is_current = installed_format(&session).await? == Some(FORMAT);
             let has_function = has_function(&session, "emit").await?;
             if !(has_table && has_function && is_current) {

@@ -10,8 +10,10 @@ mod dial;
 mod failure;
 mod install;
 mod lend;
+mod messages;
 mod pace;
 mod pgoutput;
+mod prune;
 mod publication;
 mod replication;
 mod scan;
@@ -20,10 +22,13 @@ mod settings;
 mod slot;
 mod stream;
 mod table;
+#[cfg(test)]
+mod tests;
 mod tls;
 
 pub use database::Database;
 pub use install::setup_sql;
+pub use prune::{Expiry, Horizon, Settled};
 pub use replication::{NewSlot, Replication};
 pub use scan::{Scan, Selection};
 pub use stream::Stream;

@@ -9,6 +9,7 @@ use bytes::{Buf, BytesMut};
 
 use super::{
     failure::{from_server, lost},
+    messages,
     table::{Table, kind_by_name, kind_by_oid},
 };
 use crate::{
@@ -25,12 +26,21 @@ pub const FRAME_HEADER: usize = 5;
 const DATA_HEADER: usize = 25;
 /// A row at the limit, with the length words of the most columns that a table can have.
 const MAX_FRAME_BYTES: usize = MAX_ROW_BYTES + (16 << 10);
+/// Enough of a change to tell whose it is: its kind, then a table's oid or a message's flag, LSN and prefix.
+const CHANGE_HEADER: usize = 10 + messages::PREFIX.len();
+
+pub enum Wanted {
+    /// `oid` is the table that had the name when the stream started, and `started_at` is where the WAL ended then.
+    Inserts {
+        table: Table,
+        oid: Option<u32>,
+        started_at: Lsn,
+    },
+    Messages,
+}
 
 pub struct Decoder {
-    table: Table,
-    /// The table that had the outbox's name when the stream started, and where the WAL ended then.
-    oid: Option<u32>,
-    started_at: Lsn,
+    wanted: Wanted,
     /// The relations that are the outbox. There is more than one only after it was created anew.
     outboxes: Vec<(u32, Arc<[Column]>)>,
     custom_types: HashMap<u32, ColumnKind>,
@@ -45,19 +55,9 @@ pub struct Decoder {
 }
 
 impl Decoder {
-    pub fn new(table: Table, oid: Option<u32>, started_at: Lsn) -> Self {
+    pub fn new(wanted: Wanted) -> Self {
         let (outboxes, custom_types) = Default::default();
-        Self {
-            table,
-            oid,
-            started_at,
-            outboxes,
-            custom_types,
-            transaction: None,
-            skipping: 0,
-            delay: 0,
-            ping: None,
-        }
+        Self { wanted, outboxes, custom_types, transaction: None, skipping: 0, delay: 0, ping: None }
     }
 
     /// Takes frames off `buffer` until one says something. `None` asks for more bytes.
@@ -68,7 +68,7 @@ impl Decoder {
             self.skipping -= skipped;
             let Some((tag, length)) = frame_header(buffer)? else { return Ok(None) };
             let body = &buffer[FRAME_HEADER..];
-            if body.len() < length.min(DATA_HEADER + 5) {
+            if body.len() < length.min(DATA_HEADER + CHANGE_HEADER) {
                 return Ok(None);
             }
             let body = &body[..length.min(body.len())];
@@ -77,7 +77,7 @@ impl Decoder {
                 continue;
             }
             if length > MAX_FRAME_BYTES {
-                let is_row = tag == b'd' && body.get(DATA_HEADER) == Some(&b'I');
+                let is_row = tag == b'd' && matches!(body.get(DATA_HEADER), Some(b'I' | b'M'));
                 return Err(if is_row { self.too_large(length) } else { malformed() });
             }
             if body.len() < length {
@@ -95,6 +95,10 @@ impl Decoder {
         match (body.first(), body.get(DATA_HEADER..)) {
             (Some(b'w'), Some(&[b'I', a, b, c, d, ..])) => {
                 self.columns_of(u32::from_be_bytes([a, b, c, d])).is_none()
+            }
+            // A message that is not transactional would outlive a rollback.
+            (Some(b'w'), Some([b'M', 1, rest @ ..])) if matches!(self.wanted, Wanted::Messages) => {
+                !rest.get(8..).is_some_and(|named| named.starts_with(messages::PREFIX))
             }
             (Some(b'w'), Some([b'U' | b'D' | b'T' | b'O' | b'M', ..])) => true,
             _ => false,
@@ -114,7 +118,9 @@ impl Decoder {
             },
             b'E' | b'N' => {
                 let notice = Notice::read(body.0);
-                if notice.is_about_missing_publication() {
+                // Messages still arrive when the missing publication is only a warning.
+                let hides_events = tag == b'E' || !matches!(self.wanted, Wanted::Messages);
+                if hides_events && notice.is_about_missing_publication() {
                     return Err(Error::refused(
                         Refusal::PublicationChanged,
                         "the publication did not exist when rows were written, so the slot cannot send them; \
@@ -154,6 +160,10 @@ impl Decoder {
                 Wal::Begin { commit, time }
             }
             (b'I', Some(_)) => Wal::Insert { change, row: self.insert(body)? },
+            (b'M', Some(_)) => {
+                let (_flags, _lsn, _prefix) = (body.u8()?, body.lsn()?, body.name()?);
+                Wal::Insert { change, row: messages::row(body.counted()?)? }
+            }
             (b'C', Some((_, committed))) => {
                 let (_flags, _commit, end) = (body.u8()?, body.lsn()?, body.lsn()?);
                 (self.transaction, self.delay) = (None, sent.saturating_sub(committed));
@@ -176,18 +186,19 @@ impl Decoder {
     }
 
     fn relation(&mut self, mut body: Reader<'_>) -> Result<()> {
+        let Wanted::Inserts { table, oid: outbox_oid, started_at } = &self.wanted else { return Ok(()) };
         let (oid, schema, name, _identity) = (body.u32()?, body.name()?, body.name()?, body.u8()?);
         let earlier = self.outboxes.iter().position(|outbox| outbox.0 == oid);
         let earlier = earlier.map(|index| self.outboxes.swap_remove(index).1);
-        if (schema, name) != (self.table.schema(), &self.table.name) {
-            if self.oid != Some(oid) {
+        if (schema, name) != (table.schema(), &table.name) {
+            if *outbox_oid != Some(oid) {
                 return Ok(());
             }
             // Before the stream started, this was only the outbox's earlier name.
-            if self.transaction.is_none_or(|(commit, _)| commit >= self.started_at) {
+            if self.transaction.is_none_or(|(commit, _)| commit >= *started_at) {
                 return Err(Error::refused(
                     Refusal::PublicationChanged,
-                    format!("the table {} was renamed to `{schema}.{name}`", self.table),
+                    format!("the table {table} was renamed to `{schema}.{name}`"),
                     "rename it back or change `outbox.table`; if the relay still refuses, run `outboxd recover`",
                 ));
             }
@@ -226,8 +237,7 @@ impl Decoder {
         Error::refused(
             Refusal::RowTooLarge,
             format!(
-                "a row of {} committed at {time} ({commit}) has about {bytes} bytes; the limit is {MAX_ROW_BYTES}",
-                self.table
+                "an outbox row committed at {time} ({commit}) has about {bytes} bytes; the limit is {MAX_ROW_BYTES}"
             ),
             "shrink or delete that row, then run `outboxd recover`",
         )

@@ -12,6 +12,10 @@ use crate::{
 
 /// Publishes inserts only, so that the application's DELETE needs no replica identity.
 pub fn create_sql(config: &Config, table: &Table) -> String {
+    if !config.outbox.has_table() {
+        // Messages belong to no publication, but pgoutput wants one.
+        return format!("create publication {};", identifier(&config.publication()));
+    }
     format!(
         "create publication {} for table {table} with (publish = 'insert', publish_via_partition_root = true);",
         identifier(&config.publication())
@@ -84,6 +88,10 @@ impl Database {
 
     async fn publication_flaws(&self) -> Result<Vec<Flaw>> {
         let (table, name) = (&self.table, self.config.publication());
+        if !self.config.outbox.has_table() {
+            let exists = self.session.is_true(&format!("select {}", exists_sql(&name))).await?;
+            return Ok(Vec::from_iter((!exists).then(|| self.missing_publication())));
+        }
         let sql = format!(
             "select c.oid is null, p.oid is null, pubinsert,
                     concat(case when pubupdate then ', update' end, case when pubdelete then ', delete' end,
@@ -116,13 +124,14 @@ impl Database {
                 false,
             ));
         }
+        if row.is_true(1) {
+            flaws.push(self.missing_publication());
+            return Ok(flaws);
+        }
         let mut flaw = |rule, cause: &str, fix: String| {
             flaws.push((Finding::error(rule, format!("the publication `{name}` {cause}"), fix), true));
         };
-        if row.is_true(1) {
-            flaw("PUBLICATION_MISSING", "does not exist", create_sql(&self.config, table));
-            return Ok(flaws);
-        }
+
         let alter = format!("alter publication {}", identifier(&name));
         if !row.is_true(2) {
             let fix = format!("{alter} set (publish = 'insert{}');", row.string(3));
@@ -148,6 +157,11 @@ impl Database {
             flaws.push((Finding::warning("PUBLICATION_BLOCKS_DELETE", message, fix), true));
         }
         Ok(flaws)
+    }
+
+    fn missing_publication(&self) -> Flaw {
+        let message = format!("the publication `{}` does not exist", self.config.publication());
+        (Finding::error("PUBLICATION_MISSING", message, create_sql(&self.config, &self.table)), true)
     }
 
     async fn unsent_tables(&self) -> Result<Vec<Flaw>> {

@@ -7,7 +7,8 @@ use tokio_postgres::error::SqlState;
 use super::{
     dial::dial,
     failure::{from_client, lost, pooler},
-    pgoutput::Decoder,
+    messages,
+    pgoutput::{Decoder, Wanted},
     session::{Mode, Session, only, text_rows},
     slot,
     stream::Stream,
@@ -98,13 +99,27 @@ impl Replication {
             table.oid_sql()
         );
         let row = self.session.row(&sql).await?;
-        let decoder = Decoder::new(table, row.optional(0), row.parse(1)?);
+        let (wanted, option) = if self.config.outbox.has_table() {
+            (Wanted::Inserts { table, oid: row.optional(0), started_at: row.parse(1)? }, "")
+        } else {
+            messages::check_closed(
+                self.session.row(&format!("select {}", messages::REVOKE_SQL)).await?.text(0),
+            )?;
+            (Wanted::Messages, ", messages 'true'")
+        };
         // The replication grammar has no E'' strings.
         let publication = identifier(&self.config.publication()).replace('\'', "''");
         let command = format!(
-            "START_REPLICATION SLOT {} LOGICAL 0/0 (proto_version '1', publication_names '{publication}')",
+            "START_REPLICATION SLOT {} LOGICAL 0/0 (proto_version '1', publication_names '{publication}'{option})",
             identifier(&name)
         );
-        Stream::start(self.session, &name, &command, decoder, Duration::from_millis(row.parse(2)?)).await
+        Stream::start(
+            self.session,
+            &name,
+            &command,
+            Decoder::new(wanted),
+            Duration::from_millis(row.parse(2)?),
+        )
+        .await
     }
 }

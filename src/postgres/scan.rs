@@ -8,6 +8,7 @@ use tokio_postgres::{SimpleQueryMessage, SimpleQueryStream};
 use super::{
     database::Database,
     failure::from_client,
+    messages,
     session::Session,
     table::{identifier, literal},
 };
@@ -51,6 +52,10 @@ impl Database {
 
     pub async fn select(&self, selection: Selection<'_>) -> Result<Scan> {
         let session = self.another_session().await?;
+        if !self.config.outbox.has_table() {
+            tracing::warn!("events are messages and not rows, so none can be read back or sent again");
+            return Ok(Scan { session, columns: messages::COLUMNS.clone(), rows: None, estimate: 0 });
+        }
         let id_condition = match selection.id {
             Some(id) => self.id_sql(&session, id).await?,
             None => "true".into(),
@@ -94,22 +99,24 @@ impl Database {
 
     /// Compares in the column's own type, so that its index serves; text of another form matches nothing.
     async fn id_sql(&self, session: &Session, id: &str) -> Result<String> {
+        let subject = column_sql(&self.config.outbox.columns.id).map_or_else(|| self.id_text_sql(), Ok)?;
+        let condition = format!("{subject} = {}", literal(id));
+        let trial = format!("select from {} where {condition} limit 0", self.table);
+        let outcome = session.patiently(session.client.batch_execute(&trial)).await?;
+        let is_other_form =
+            outcome.is_err_and(|error| error.code().is_some_and(|it| it.code().starts_with("22")));
+        Ok(if is_other_form { "false".into() } else { condition })
+    }
+
+    pub(super) fn id_text_sql(&self) -> Result<String> {
         let columns = &self.config.outbox.columns;
-        let id = literal(id);
         let document = columns.envelope.as_deref().map(identifier).or_else(|| column_sql(&columns.payload));
         match (&columns.id, document) {
-            (Mapping::Column(name), _) => {
-                let condition = format!("{} = {id}", identifier(name));
-                let trial = format!("select from {} where {condition} limit 0", self.table);
-                let outcome = session.patiently(session.client.batch_execute(&trial)).await?;
-                let is_other_form =
-                    outcome.is_err_and(|error| error.code().is_some_and(|it| it.code().starts_with("22")));
-                Ok(if is_other_form { "false".into() } else { condition })
-            }
+            (Mapping::Column(name), _) => Ok(format!("{}::text", identifier(name))),
             (Mapping::Payload(pointer), Some(document)) => {
                 let step = |step: &str| literal(&step.replace("~1", "/").replace("~0", "~"));
                 let path: Vec<_> = pointer.split('/').skip(1).map(step).collect();
-                Ok(format!("{document}::json #>> array[{}]::text[] = {id}", path.join(", ")))
+                Ok(format!("({document}::json #>> array[{}]::text[])", path.join(", ")))
             }
             _ => Err(Error::usage("events have no id to look up", "map `outbox.columns.id` to a column")),
         }

@@ -66,7 +66,7 @@ impl Settings {
         Self::resolve(text, &|name| std::env::var(name).ok())
     }
 
-    fn resolve(text: &str, variable: &dyn Fn(&str) -> Option<String>) -> Result<Self> {
+    pub fn resolve(text: &str, variable: &dyn Fn(&str) -> Option<String>) -> Result<Self> {
         let home = variable("HOME").map(PathBuf::from).or_else(std::env::home_dir);
         let mut keywords = conninfo::parse(text)?;
         if let Some(service) = keywords.get("service").cloned().or_else(|| variable("PGSERVICE")) {
