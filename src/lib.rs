@@ -4,6 +4,7 @@ pub mod cli;
 
 pub mod command;
 pub mod config;
+pub mod contract;
 pub mod error;
 pub mod event;
 pub mod position;

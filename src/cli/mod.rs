@@ -1,7 +1,9 @@
 //! The command line: one file per verb, each of which parses, calls and prints.
 
 mod completions;
+mod init;
 pub mod output;
+mod schema;
 
 use std::{
     io::{IsTerminal, Write},
@@ -68,12 +70,15 @@ enum LogFormat {
 
 #[derive(Subcommand)]
 enum Verb {
+    Init(init::Args),
+    Schema(schema::Args),
     Completions(completions::Args),
 }
 
 async fn dispatch(verb: Verb, global: &Global) -> Result<Outcome> {
-    let _ = global;
     match verb {
+        Verb::Init(args) => init::run(args, global),
+        Verb::Schema(args) => schema::run(args, global).await,
         Verb::Completions(args) => completions::run(args),
     }
 }

@@ -1,0 +1,144 @@
+//! Every contract of a tree, with all that can be found wrong without a base.
+
+mod contract;
+mod manifest;
+
+use std::{
+    collections::{BTreeMap, BTreeSet, HashMap},
+    sync::Arc,
+};
+
+pub use contract::{Contract, Entry};
+pub use manifest::{Format, RuleId};
+
+use super::{
+    compare::Level,
+    finding::Finding,
+    parallel,
+    rules::{self, Waiver},
+    schema::{Document, Library, Schema},
+    source::{Place, Source},
+    tree::{self, MANIFEST, TYPES, Tree},
+};
+
+#[derive(Debug, Default)]
+pub struct Catalog {
+    /// By folder.
+    pub entries: BTreeMap<String, Arc<Entry>>,
+    /// Findings on `_types`, and on contracts that clash.
+    shared: Vec<Finding>,
+    /// The schemas that belong to no contract, by path.
+    pub loose: BTreeMap<String, Arc<Source>>,
+}
+
+impl Catalog {
+    /// A contract that is the same in the `known` tree is taken from there.
+    pub fn read(tree: &Tree, level: Option<Level>, known: Option<(&Tree, &Self)>) -> Self {
+        let folders: BTreeSet<&str> = tree
+            .files
+            .keys()
+            .map(|path| tree::split(path))
+            .filter(|it| it.1 == MANIFEST)
+            .map(|it| it.0)
+            .collect();
+        let mut by_parent: BTreeMap<&str, Vec<&str>> = BTreeMap::new();
+        folders.iter().for_each(|folder| by_parent.entry(tree::split(folder).0).or_default().push(folder));
+        let (mut catalog, mut type_folders) = (Self::default(), Vec::new());
+        for (parent, siblings) in by_parent {
+            let types = tree::join(parent, TYPES);
+            let known = known.filter(|(other, _)| other.is_same_under(tree, &types));
+            let documents = catalog.documents(tree, &types);
+            let library = Library::new(&documents);
+            for document in &documents {
+                let mut findings = Vec::new();
+                Schema::parse(document, &library, &mut findings);
+                // The others are reported, or allowed, where a version uses the type.
+                catalog
+                    .shared
+                    .extend(findings.into_iter().filter(|finding| finding.rule.waiver == Waiver::Never));
+            }
+            let entries = parallel::map(&siblings, |&folder| {
+                let same = known.filter(|(other, _)| other.is_same_under(tree, folder));
+                let entry = same.and_then(|(_, catalog)| catalog.entries.get(folder).cloned());
+                entry.unwrap_or_else(|| Arc::new(Entry::read(tree, folder, &library, level)))
+            });
+            catalog.shared.extend(clashes(entries.iter().filter_map(|entry| entry.contract.as_ref())));
+            catalog.entries.extend(siblings.iter().map(|&folder| folder.into()).zip(entries));
+            type_folders.push(types + "/");
+        }
+        for (path, source) in tree.files.iter().filter(|(path, _)| path.ends_with(".avsc")) {
+            let (folder, name) = tree::split(path);
+            if folders.contains(folder) || type_folders.iter().any(|types| path.starts_with(types)) {
+                continue;
+            }
+            if tree::versioned(name).is_some()
+                && type_folders.contains(&tree::join(tree::split(folder).0, "_types/"))
+            {
+                catalog.shared.push(outside_contract(source));
+            } else {
+                catalog.loose.insert(path.clone(), source.clone());
+            }
+        }
+        catalog
+    }
+
+    fn documents<'a>(&mut self, tree: &'a Tree, folder: &str) -> Vec<Document<'a>> {
+        let files = tree.under(folder).filter(|(name, _)| name.ends_with(".avsc"));
+        files
+            .filter_map(|(_, file)| Document::read(file).map_err(|finding| self.shared.push(*finding)).ok())
+            .collect()
+    }
+
+    pub fn contracts(&self) -> impl Iterator<Item = &Contract> {
+        self.entries.values().filter_map(|entry| entry.contract.as_ref())
+    }
+
+    pub fn findings(&self) -> impl Iterator<Item = &Finding> {
+        self.shared.iter().chain(self.entries.values().flat_map(|entry| &entry.findings))
+    }
+}
+
+pub fn outside_contract(source: &Arc<Source>) -> Finding {
+    let fix = "add an event.toml with `topic = \"...\"` beside it, or move a shared type to `_types`";
+    Finding::new(
+        rules::CONTRACT_INVALID,
+        Place::start_of(source),
+        "the schema's folder has no event.toml",
+        fix,
+    )
+}
+
+/// Contracts that share a subject or a spelling of their type.
+fn clashes<'a>(contracts: impl Iterator<Item = &'a Contract> + Clone) -> Vec<Finding> {
+    let mut spellings: HashMap<&str, &str> = contracts.clone().map(|it| (&*it.name, &*it.name)).collect();
+    let (mut subjects, mut findings) = (HashMap::new(), Vec::new());
+    for contract in contracts {
+        let (Contract { name, manifest, .. }, is_avro) =
+            (contract, contract.manifest.format() == Format::Avro);
+        for spelling in &manifest.spellings {
+            let owner = *spellings.entry(spelling.get_ref()).or_insert(name);
+            if owner != name {
+                let message = format!("rows of type `{spelling}` would match both `{owner}` and `{name}`");
+                let place = contract.place(spelling.span());
+                findings.push(Finding::new(
+                    rules::CONTRACT_INVALID,
+                    place,
+                    message,
+                    "remove it from one `match`",
+                ));
+            }
+        }
+        let own: BTreeSet<_> =
+            contract.versions.values().filter(|_| is_avro).map(|it| contract.subject(it)).collect();
+        for subject in own {
+            let Some(other) = subjects.insert(subject.clone(), name) else { continue };
+            findings.push(Finding::new(
+                rules::SUBJECT_SHARED,
+                contract.place(manifest.subject.as_ref().map_or(manifest.topic.span(), |it| it.span())),
+                format!("`{other}` and `{name}` share the subject `{subject}`, so a registry takes one for a version of the other"),
+                "set `subject = \"topic-record\"` in both, and give their records different names",
+            ));
+        }
+    }
+    findings
+}

@@ -1,0 +1,125 @@
+//! What a change of schema does to consumers.
+//!
+//! `readable` gives Java Avro's verdict and nothing else; `reading` says why, and `meaning` what Java overlooks.
+//! A finding of kind `compatibility` is made exactly when Java would refuse.
+
+mod meaning;
+mod readable;
+mod reading;
+
+use std::{fmt, str::FromStr};
+
+use serde::Deserialize;
+
+use super::{finding::Finding, schema::Schema};
+
+/// Confluent's compatibility levels.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize)]
+#[serde(try_from = "String")]
+pub struct Level {
+    /// The new schema reads what older ones wrote.
+    backward: bool,
+    /// Older schemas read what the new one writes.
+    forward: bool,
+    /// Every older version counts, not only the last.
+    transitive: bool,
+}
+
+const LEVELS: [(&str, Level); 7] = [
+    ("none", Level::NONE),
+    ("backward", Level { backward: true, forward: false, transitive: false }),
+    ("backward-transitive", Level { backward: true, forward: false, transitive: true }),
+    ("forward", Level { backward: false, forward: true, transitive: false }),
+    ("forward-transitive", Level { backward: false, forward: true, transitive: true }),
+    ("full", Level { backward: true, forward: true, transitive: false }),
+    ("full-transitive", Level { backward: true, forward: true, transitive: true }),
+];
+
+impl Level {
+    pub const NONE: Self = Self { backward: false, forward: false, transitive: false };
+
+    /// As a registry spells it.
+    pub fn upper_case(self) -> String {
+        self.to_string().to_uppercase().replace('-', "_")
+    }
+}
+
+impl Default for Level {
+    fn default() -> Self {
+        Self { backward: true, forward: true, transitive: true }
+    }
+}
+
+impl FromStr for Level {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let name = text.to_lowercase().replace('_', "-");
+        let level = LEVELS.iter().find(|level| level.0 == name).map(|level| level.1);
+        level.ok_or_else(|| format!("`{text}` is not one of {}", LEVELS.map(|level| level.0).join(", ")))
+    }
+}
+
+impl TryFrom<String> for Level {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        text.parse()
+    }
+}
+
+impl fmt::Display for Level {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(LEVELS.iter().find(|level| level.1 == *self).map_or("", |level| level.0))
+    }
+}
+
+/// A schema, and what messages call it.
+#[derive(Clone, Copy)]
+pub struct Side<'a> {
+    pub schema: &'a Schema,
+    pub label: &'a str,
+}
+
+/// Compares `new` with its `history`, oldest first. A rule and path make one finding, however many versions it hurts.
+/// `stands` is asked about each finding with the index of the older schema, and may waive it.
+pub fn with_history(
+    history: &[Side],
+    new: Side,
+    level: Level,
+    mut stands: impl FnMut(&Finding, usize) -> bool,
+) -> Vec<Finding> {
+    // With each finding, the older writers and the older readers that it concerns.
+    let mut merged: Vec<(Finding, [Vec<&str>; 2])> = Vec::new();
+    let mut indexes = std::collections::BTreeMap::new();
+    for (index, &old) in history.iter().enumerate().rev().take(if level.transitive { usize::MAX } else { 1 })
+    {
+        for (direction, _) in
+            [level.backward, level.forward].into_iter().enumerate().filter(|(_, is_on)| *is_on)
+        {
+            let change = reading::Change {
+                old,
+                new,
+                is_backward: direction == 0,
+                is_adjacent: index + 1 == history.len(),
+            };
+            for finding in change.findings().into_iter().filter(|finding| stands(finding, index)) {
+                let at = *indexes.entry((finding.rule.id, finding.path.clone())).or_insert(merged.len());
+                merged.extend((at == merged.len()).then(|| (finding, Default::default())));
+                let labels = &mut merged[at].1[direction];
+                if labels.first() != Some(&old.label) {
+                    labels.insert(0, old.label);
+                }
+            }
+        }
+    }
+    let describe = |(finding, [writers, readers]): (Finding, [Vec<&str>; 2])| {
+        let groups =
+            [(new.label, &*writers.join(", ")), (&*readers.join(", "), new.label)].map(|(on, with)| {
+                (!on.is_empty() && !with.is_empty())
+                    .then(|| format!("consumers on {on} that read events written with {with}"))
+            });
+        Finding { breaks: groups.into_iter().flatten().collect::<Vec<_>>().join("; "), ..finding }
+    };
+    merged.into_iter().map(describe).collect()
+}

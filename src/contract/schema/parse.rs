@@ -1,0 +1,456 @@
+//! Reads a schema by the rules of Java's parser with strict names, as a registry does.
+//!
+//! A fault does not end the reading, so one run reports them all.
+
+use std::{
+    collections::{HashMap, HashSet},
+    sync::Arc,
+};
+
+use super::{
+    At, Document, Edge, Field, FieldDefault, Fields, Form, Id, Library, Logical, MAX_DEPTH, Name, Node,
+    Schema, Type,
+    defaults::{self, Written},
+    full_name,
+    library::declared_name,
+    lint, split_name,
+};
+use crate::contract::{
+    finding::{Finding, closest},
+    json::{Json, Value, normal_members},
+    rules::{self, Rule},
+    source::{Place, Source},
+};
+
+const MAX_NAMED_TYPES: usize = 2_000;
+const MAX_FIXED_BYTES: usize = 1 << 20;
+const PRIMITIVES: [&str; 8] = ["null", "boolean", "int", "long", "float", "double", "bytes", "string"];
+const NAME_FIX: &str = "start with a letter or `_`, and go on with ASCII letters, digits and `_`";
+
+impl Schema {
+    /// Adds what is wrong to `findings`. There is a schema unless Avro itself could make no sense of it.
+    pub fn parse<'a>(
+        document: &'a Document<'a>,
+        library: &'a Library<'a>,
+        findings: &mut Vec<Finding>,
+    ) -> Option<Self> {
+        let nowhere = Edge { id: 0, at: At { source: 0, start: 0, end: 0 } };
+        let schema =
+            Schema { nodes: Vec::with_capacity(32), root: nowhere, sources: vec![document.source.clone()] };
+        let (names, path, defaults) = Default::default();
+        let mut parser = Parser { schema, library, names, path, defaults, findings, is_recursive: false };
+        parser.schema.root = parser.edge(&document.json, Scope { source: 0, namespace: "", depth: 0 })?;
+        let Parser { mut schema, defaults, is_recursive, .. } = parser;
+        defaults::encode_all(&mut schema, &defaults, findings);
+        if is_recursive {
+            findings.extend(lint::endless_record(&schema));
+        }
+        Some(schema)
+    }
+
+    /// A schema that stands alone, lint aside.
+    pub fn from_text(name: &str, text: &str) -> Result<Self, Box<Finding>> {
+        Self::from_sources(&Source::new(name, text.into()), &[])
+    }
+
+    /// A schema that may use the types in `others`, lint aside.
+    pub fn from_sources(source: &Arc<Source>, others: &[Arc<Source>]) -> Result<Self, Box<Finding>> {
+        let others = others.iter().map(Document::read).collect::<Result<Vec<_>, _>>()?;
+        let mut findings = Vec::new();
+        let schema = Self::parse(&Document::read(source)?, &Library::new(&others), &mut findings);
+        let is_fatal =
+            |finding: &Finding| [rules::SCHEMA_INVALID, rules::TYPE_UNKNOWN].contains(&finding.rule);
+        schema.ok_or_else(|| findings.swap_remove(findings.iter().position(is_fatal).unwrap_or(0)).into())
+    }
+}
+
+/// Each method gives `None` only after adding a finding.
+struct Parser<'a, 'f> {
+    schema: Schema,
+    library: &'a Library<'a>,
+    /// With whether the definition has ended.
+    names: HashMap<String, (Id, bool)>,
+    path: Vec<&'a str>,
+    defaults: Vec<Written<'a>>,
+    findings: &'f mut Vec<Finding>,
+    is_recursive: bool,
+}
+
+#[derive(Clone, Copy)]
+struct Scope<'n> {
+    source: u32,
+    namespace: &'n str,
+    depth: usize,
+}
+
+impl Scope<'_> {
+    fn at(self, json: &Json) -> At {
+        At { source: self.source, start: json.span.start as u32, end: json.span.end as u32 }
+    }
+}
+
+impl<'a> Parser<'a, '_> {
+    fn report(&mut self, rule: &'static Rule, at: At, message: impl Into<String>, fix: impl Into<String>) {
+        self.findings.push(Finding::new(rule, self.schema.place(at), message, fix).on(self.path.join(".")));
+    }
+
+    fn invalid<T>(&mut self, at: At, message: impl Into<String>, fix: impl Into<String>) -> Option<T> {
+        self.report(rules::SCHEMA_INVALID, at, message, fix);
+        None
+    }
+
+    fn add(&mut self, kind: Type, at: At) -> Id {
+        self.schema.nodes.push(Node { kind, logical: None, name: None, extras: Box::default(), at });
+        self.schema.nodes.len() - 1
+    }
+
+    fn edge(&mut self, json: &'a Json<'a>, scope: Scope) -> Option<Edge> {
+        let at = scope.at(json);
+        if scope.depth > MAX_DEPTH {
+            return self.invalid(
+                at,
+                format!("types nest deeper than {MAX_DEPTH} levels"),
+                "flatten the schema",
+            );
+        }
+        let id = match &json.value {
+            Value::String(word) => match primitive(word) {
+                Some(kind) => self.add(kind, at),
+                None => self.reference(word, at, scope)?,
+            },
+            Value::Array(branches) => self.union(branches, at, scope)?,
+            Value::Object(_) => self.object(json, scope)?,
+            _ => {
+                return self.invalid(
+                    at,
+                    "this is not a type",
+                    "write a type's name in quotes, as in \"null\"",
+                );
+            }
+        };
+        Some(Edge { id, at })
+    }
+
+    fn union(&mut self, branches: &'a [Json<'a>], at: At, scope: Scope) -> Option<Id> {
+        let edges: Vec<_> = branches
+            .iter()
+            .map(|branch| match branch.value {
+                Value::Array(_) => {
+                    self.invalid(scope.at(branch), "a union cannot hold a union", "list all in one")
+                }
+                _ => self.edge(branch, scope),
+            })
+            .collect();
+        let edges: Vec<Edge> = edges.into_iter().collect::<Option<_>>()?;
+        let name = |edge: &Edge| self.schema.nodes[edge.id].full_name();
+        let repeats =
+            |&index: &usize| edges[..index].iter().any(|earlier| name(earlier) == name(&edges[index]));
+        if let Some(index) = (0..edges.len()).find(repeats) {
+            let message = format!("the union holds `{}` twice", name(&edges[index]));
+            return self.invalid(edges[index].at, message, "keep one; a logical type does not set two apart");
+        }
+        Some(self.add(Type::Union(edges), at))
+    }
+
+    fn reference(&mut self, word: &str, at: At, scope: Scope) -> Option<Id> {
+        let (library, user) = (self.library, self.schema.sources[0].clone());
+        for name in [&full_name(word, scope.namespace), word] {
+            if let Some(&(id, has_ended)) = self.names.get(name) {
+                self.is_recursive |= !has_ended;
+                return Some(id);
+            }
+            let candidates = library.nearest(name, &user);
+            let Some(first) = candidates.first() else { continue };
+            if let Some(other) = candidates.iter().find(|other| !is_copy(other.json, first.json)) {
+                let message = format!("`{name}` differs in {} and {}", first.source.path, other.source.path);
+                self.report(rules::TYPE_AMBIGUOUS, at, message, "make the copies equal, or keep only one");
+            }
+            let sources = &mut self.schema.sources;
+            let source = sources.iter().position(|it| Arc::ptr_eq(it, first.source)).unwrap_or_else(|| {
+                sources.push(first.source.clone());
+                sources.len() - 1
+            });
+            let scope = Scope { source: source as u32, namespace: &first.enclosing, ..scope };
+            return self.object(first.json, scope);
+        }
+        let known = || self.names.keys().map(String::as_str).chain(library.names());
+        let meant = known().filter(|name| split_name(name).1 == split_name(word).1).min();
+        let fix = match meant.or_else(|| closest(word, PRIMITIVES.into_iter().chain(known()))) {
+            _ if matches!(word, "array" | "map" | "record" | "enum" | "fixed") => {
+                format!("put it in an object of its own: \"type\": {{\"type\": \"{word}\", ...}}")
+            }
+            Some(meant) => format!("write \"{meant}\""),
+            None => {
+                "define it before its first use, or in a file of its own (for contracts, in `_types`)".into()
+            }
+        };
+        self.report(rules::TYPE_UNKNOWN, at, format!("there is no type `{word}`"), fix);
+        None
+    }
+
+    fn required(&mut self, object: &'a Json<'a>, member: &str, scope: Scope) -> Option<&'a Json<'a>> {
+        let missing = || (format!("`{member}` is missing"), format!("add \"{member}\" to this object"));
+        object.get(member).or_else(|| self.invalid(scope.at(object), missing().0, missing().1))
+    }
+
+    fn object(&mut self, json: &'a Json<'a>, scope: Scope) -> Option<Id> {
+        let (at, inner) = (scope.at(json), Scope { depth: scope.depth + 1, ..scope });
+        let written = self.required(json, "type", scope)?;
+        let Some(word) = written.as_str() else {
+            return self.invalid(
+                scope.at(written),
+                "`type` is not a name here",
+                "remove the object around it",
+            );
+        };
+        let kind = match word {
+            "record" | "error" | "enum" | "fixed" => return self.named(word, json, inner),
+            "array" => Type::Array(self.required(json, "items", scope).and_then(|it| self.edge(it, inner))?),
+            "map" => Type::Map(self.required(json, "values", scope).and_then(|it| self.edge(it, inner))?),
+            _ => match primitive(word) {
+                Some(kind) => kind,
+                None => {
+                    self.misplaced_logical(
+                        json,
+                        scope,
+                        "a reference to a type",
+                        "move it into the definition",
+                    );
+                    return self.reference(word, scope.at(written), scope);
+                }
+            },
+        };
+        let id = self.add(kind, at);
+        self.annotate(id, json, scope)
+    }
+
+    /// Reads a type's logical type and extras.
+    fn annotate(&mut self, id: Id, json: &'a Json<'a>, scope: Scope) -> Option<Id> {
+        let mut known = &[
+            "items",
+            "values",
+            "namespace",
+            "fields",
+            "symbols",
+            "size",
+            "logicalType",
+            "precision",
+            "scale",
+        ][..];
+        if let Some(written) = json.get("logicalType") {
+            match Logical::read(written.as_str().unwrap_or_default(), json, &self.schema.nodes[id].kind) {
+                Ok(logical) => self.schema.nodes[id].logical = Some(logical),
+                Err((rule, message, fix)) => self.report(rule, scope.at(written), message, fix),
+            }
+        }
+        if self.schema.nodes[id].logical.is_none() {
+            known = &known[..known.len() - 3];
+        }
+        self.schema.nodes[id].extras = self.extras(json, known, scope)?;
+        Some(id)
+    }
+
+    fn extras(&mut self, json: &'a Json<'a>, known: &[&str], scope: Scope) -> Option<Box<str>> {
+        let mut extras = Vec::new();
+        for (index, member) in json.members().iter().enumerate() {
+            let name = &*member.name;
+            if !matches!(name, "name" | "type" | "doc" | "default" | "aliases") && !known.contains(&name) {
+                if name != "logicalType" && strsim::osa_distance(&name.to_lowercase(), "logicaltype") <= 2 {
+                    let message = format!("Avro has no attribute `{name}`, so readers ignore it");
+                    self.report(
+                        rules::LOGICAL_TYPE_UNKNOWN,
+                        scope.at(&member.json),
+                        message,
+                        "write \"logicalType\"",
+                    );
+                }
+                extras.push(member);
+            } else if json.members()[..index].iter().any(|earlier| earlier.name == name) {
+                return self.invalid(scope.at(&member.json), format!("`{name}` is given twice"), "keep one");
+            }
+        }
+        Some(if extras.is_empty() { Box::default() } else { normal_members(extras.into_iter()).into() })
+    }
+
+    fn misplaced_logical(&mut self, json: &Json, scope: Scope, holder: &str, fix: &str) {
+        if let Some(written) = json.get("logicalType") {
+            let message = format!("`logicalType` stands on {holder}, where readers ignore it");
+            self.report(rules::LOGICAL_TYPE_MISPLACED, scope.at(written), message, fix);
+        }
+    }
+
+    fn named(&mut self, word: &str, json: &'a Json<'a>, scope: Scope) -> Option<Id> {
+        let (at, written) = (scope.at(json), self.required(json, "name", scope)?);
+        let full = declared_name(json, scope.namespace).unwrap_or_default();
+        if !full.split('.').all(is_name) || primitive(&full).is_some() {
+            return self.invalid(
+                scope.at(written),
+                format!("`{full}` is not a valid name for a type"),
+                NAME_FIX,
+            );
+        }
+        let earlier = self.names.get(&full).map(|&(id, _)| id);
+        if earlier.is_some_and(|id| self.schema.nodes[id].at == at) {
+            return earlier;
+        }
+        if self.names.len() >= MAX_NAMED_TYPES {
+            return self.invalid(
+                at,
+                format!("there are more than {MAX_NAMED_TYPES} named types"),
+                "split the schema",
+            );
+        }
+        let scope = Scope { namespace: split_name(&full).0, ..scope };
+        let aliases =
+            self.strings(json, "aliases", scope)?.iter().map(|it| full_name(it, scope.namespace)).collect();
+        let inherits =
+            json.get("namespace").is_none() && !written.as_str().is_some_and(|it| it.contains('.'));
+        let id = self.add(Type::Null, at);
+        self.schema.nodes[id].name =
+            Some(Name { full: full.clone(), aliases, at: scope.at(written), inherits }.into());
+        self.names.insert(full.clone(), (id, false));
+        let kind = match word {
+            "enum" => self.symbols(json, scope),
+            "fixed" => self.size(json, scope),
+            _ => self.fields(id, json, scope),
+        };
+        self.names.insert(full.clone(), (earlier.unwrap_or(id), true));
+        self.schema.nodes[id].kind = kind?;
+        self.annotate(id, json, scope)?;
+        match earlier {
+            Some(first)
+                if self.schema.form_of(first, Form::Meaning) != self.schema.form_of(id, Form::Meaning) =>
+            {
+                let Place { source, .. } = self.schema.place(self.schema.nodes[first].at);
+                let message = format!("`{full}` is already defined, differently, in {}", source.path);
+                self.invalid(scope.at(written), message, "refer to the first by its name, or rename one")
+            }
+            _ => earlier.or(Some(id)),
+        }
+    }
+
+    fn strings(&mut self, object: &Json, member: &str, scope: Scope) -> Option<Vec<String>> {
+        let Some(list) = object.get(member) else { return Some(Vec::new()) };
+        let strings =
+            list.as_array().and_then(|all| all.iter().map(|it| it.as_str().map(String::from)).collect());
+        strings.or_else(|| {
+            self.invalid(scope.at(list), format!("`{member}` is not a list of names"), "write [\"A\", \"B\"]")
+        })
+    }
+
+    fn size(&mut self, json: &'a Json<'a>, scope: Scope) -> Option<Type> {
+        let written = self.required(json, "size", scope)?;
+        let size = written.as_number().filter(|&size| size <= MAX_FIXED_BYTES);
+        size.map(Type::Fixed).or_else(|| {
+            let message = format!("`size` is not a number from 0 to {MAX_FIXED_BYTES}");
+            self.invalid(scope.at(written), message, "write the number of bytes, without quotes")
+        })
+    }
+
+    fn symbols(&mut self, json: &'a Json<'a>, scope: Scope) -> Option<Type> {
+        let at = scope.at(self.required(json, "symbols", scope)?);
+        let (symbols, mut seen) = (self.strings(json, "symbols", scope)?, HashSet::new());
+        if let Some(symbol) = symbols.iter().find(|symbol| !is_name(symbol)) {
+            return self.invalid(at, format!("`{symbol}` is not a valid symbol"), NAME_FIX);
+        }
+        if let Some(symbol) = symbols.iter().find(|symbol| !seen.insert(*symbol)) {
+            return self.invalid(at, format!("the symbol `{symbol}` is listed twice"), "keep one");
+        }
+        let written = json.get("default").filter(|it| !matches!(it.value, Value::Null));
+        let default = written.and_then(|it| symbols.iter().position(|symbol| Some(&**symbol) == it.as_str()));
+        if let (Some(written), None) = (written, default) {
+            let message = "the enum's default is not one of its symbols";
+            self.report(
+                rules::DEFAULT_INVALID,
+                scope.at(written),
+                message,
+                "add it to `symbols`, or name one of them",
+            );
+        }
+        Some(Type::Enum { symbols, default })
+    }
+
+    fn fields(&mut self, record: Id, json: &'a Json<'a>, scope: Scope) -> Option<Type> {
+        let written = self.required(json, "fields", scope)?;
+        let Some(all) = written.as_array() else {
+            return self.invalid(
+                scope.at(written),
+                "`fields` is not a list",
+                "write [{\"name\": ..., \"type\": ...}]",
+            );
+        };
+        let mut list = Vec::with_capacity(all.len());
+        for (index, field) in all.iter().enumerate() {
+            self.path.push(field.get("name").and_then(Json::as_str).unwrap_or_default());
+            list.extend(self.field((record, index), field, scope));
+            self.path.pop();
+        }
+        let fields = Fields::new(list);
+        if let Some(field) = fields.repeated() {
+            return self.invalid(
+                field.at,
+                format!("there are two fields called `{}`", field.name),
+                "rename one",
+            );
+        }
+        (fields.len() == all.len()).then_some(Type::Record(fields))
+    }
+
+    fn field(&mut self, field: (Id, usize), json: &'a Json<'a>, scope: Scope) -> Option<Field> {
+        let written = self.required(json, "name", scope)?;
+        let (name, at) = (written.as_str().unwrap_or_default(), scope.at(written));
+        if !is_name(name) {
+            return self.invalid(at, format!("`{name}` is not a valid name for a field"), NAME_FIX);
+        }
+        let fix = "move it into the type: \"type\": {\"type\": ..., \"logicalType\": ...}";
+        self.misplaced_logical(json, scope, "the field", fix);
+        let of = self.required(json, "type", scope).and_then(|it| self.edge(it, scope))?;
+        let default = json.get("default").map(|json| {
+            self.defaults.push(Written { field, json, at: scope.at(json) });
+            FieldDefault { text: json.normal(), datum: None }
+        });
+        let mut aliases = self.strings(json, "aliases", scope)?;
+        aliases.sort();
+        aliases.dedup();
+        Some(Field { name: name.into(), aliases, of, default, at, extras: self.extras(json, &[], scope)? })
+    }
+}
+
+fn primitive(word: &str) -> Option<Type> {
+    Some(match word {
+        "null" => Type::Null,
+        "boolean" => Type::Boolean,
+        "int" => Type::Int,
+        "long" => Type::Long,
+        "float" => Type::Float,
+        "double" => Type::Double,
+        "bytes" => Type::Bytes,
+        "string" => Type::String,
+        _ => return None,
+    })
+}
+
+fn is_name(name: &str) -> bool {
+    name.bytes().next().is_some_and(|first| !first.is_ascii_digit())
+        && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_')
+}
+
+/// Whether two definitions of one name are written alike, apart from docs and how they spell the namespace.
+fn is_copy(a: &Json, b: &Json) -> bool {
+    let matters = |name: &str| !matches!(name, "doc" | "namespace");
+    let covers =
+        |a: &Json, b: &Json| a.members().iter().all(|it| !matters(&it.name) || b.get(&it.name).is_some());
+    match (&a.value, &b.value) {
+        _ if std::ptr::eq(a, b) => true,
+        (Value::Array(a), Value::Array(b)) => {
+            a.len() == b.len() && a.iter().zip(b).all(|(a, b)| is_copy(a, b))
+        }
+        (Value::Object(members), Value::Object(_)) => {
+            let same =
+                |name: &str, json| !matters(name) || b.get(name).is_some_and(|other| is_copy(json, other));
+            covers(b, a) && members.iter().all(|member| same(&member.name, &member.json))
+        }
+        (Value::String(a), Value::String(b)) => split_name(a).1 == split_name(b).1,
+        _ => a.normal() == b.normal(),
+    }
+}

@@ -1,0 +1,147 @@
+//! The schemas, manifests and examples under one folder, whether on disk or in git.
+
+use std::{
+    collections::BTreeMap,
+    fs,
+    hash::{DefaultHasher, Hash, Hasher},
+    io::{self, Read},
+    os::unix::fs::MetadataExt,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+use super::{
+    parallel,
+    source::{MAX_FILE_BYTES, Source},
+};
+use crate::error::{Error, Result};
+
+pub const MANIFEST: &str = "event.toml";
+pub const TYPES: &str = "_types";
+
+#[derive(Debug, Default)]
+pub struct Tree {
+    /// By path from the root, with `/` between folders.
+    pub files: BTreeMap<String, Arc<Source>>,
+}
+
+impl Tree {
+    /// Messages call the root `shown`.
+    pub fn read(root: &Path, shown: &Path) -> Result<Self> {
+        let paths = list(root).map_err(|(folder, cause)| {
+            Error::usage(
+                format!("cannot read {}: {cause}", folder.display()),
+                "name a folder of schemas that you may read",
+            )
+        })?;
+        let sources = parallel::map(&paths, |path| read_file(&root.join(path), &shown.join(path)));
+        Ok(Self { files: paths.into_iter().zip(sources).collect() })
+    }
+
+    /// The files at any depth of `folder`, by their path from it.
+    pub fn under<'a>(&'a self, folder: &str) -> impl Iterator<Item = (&'a str, &'a Arc<Source>)> + use<'a> {
+        let prefix = join(folder, "");
+        let from = self.files.range(prefix.clone()..);
+        from.map_while(move |(path, source)| Some((path.strip_prefix(&prefix)?, source)))
+    }
+
+    pub fn is_same_under(&self, other: &Self, folder: &str) -> bool {
+        self.under(folder)
+            .map(|(path, it)| (path, &it.text))
+            .eq(other.under(folder).map(|(path, it)| (path, &it.text)))
+    }
+}
+
+pub fn read_file(path: &Path, shown: &Path) -> Arc<Source> {
+    let read = || -> io::Result<Vec<u8>> {
+        let mut bytes = Vec::with_capacity(8 << 10);
+        fs::File::open(path)?.take(MAX_FILE_BYTES as u64 + 1).read_to_end(&mut bytes)?;
+        Ok(bytes.as_slice().into())
+    };
+    let shown = shown.to_string_lossy().into_owned();
+    match read() {
+        Ok(bytes) => Source::new(shown, bytes),
+        Err(cause) => Source::unreadable(shown, cause.to_string()),
+    }
+}
+
+pub fn join(folder: &str, name: &str) -> String {
+    if folder.is_empty() { name.into() } else { format!("{folder}/{name}") }
+}
+
+/// A path's folder and its last part.
+pub fn split(path: &str) -> (&str, &str) {
+    path.rsplit_once('/').unwrap_or(("", path))
+}
+
+/// The N of `vN.something`, and the something.
+pub fn versioned(name: &str) -> Option<(u32, &str)> {
+    let (digits, rest) = name.strip_prefix('v')?.split_once('.')?;
+    digits.starts_with(|first| matches!(first, '1'..='9')).then_some((digits.parse().ok()?, rest))
+}
+
+/// Hidden folders include a ConfigMap's `..data`, whose files also appear beside it. Builds copy schemas into `target`.
+fn skips_folder(parent: &str, name: &str) -> bool {
+    name.starts_with('.') || name == "node_modules" || (split(parent).1 == "target" && name != TYPES)
+}
+
+fn wants_name(name: &str) -> bool {
+    let is_example = versioned(name).is_some() && name.ends_with(".json");
+    !name.starts_with('.') && (name.ends_with(".avsc") || name == MANIFEST || is_example)
+}
+
+/// Whether a walk of the disk would find the file at this path from the root.
+#[expect(dead_code)]
+pub fn wants(path: &str) -> bool {
+    let (folder, name) = split(path);
+    let steps =
+        std::iter::successors(Some(split(folder)), |(parent, _)| (!parent.is_empty()).then(|| split(parent)));
+    wants_name(name) && !steps.into_iter().any(|(parent, name)| skips_folder(parent, name))
+}
+
+/// Follows symbolic links, but enters no folder by way of two of them.
+fn list(root: &Path) -> Result<Vec<String>, (PathBuf, io::Error)> {
+    let (mut paths, mut folders, mut entered) = (Vec::new(), vec![String::new()], Vec::new());
+    while let Some(folder) = folders.pop() {
+        let on_disk = root.join(&folder);
+        let failed = |cause| (on_disk.clone(), cause);
+        for entry in fs::read_dir(&on_disk).map_err(failed)? {
+            let entry = entry.map_err(failed)?;
+            let (name, kind) = (entry.file_name(), entry.file_type().map_err(failed)?);
+            let name = name.to_string_lossy();
+            let target = kind.is_symlink().then(|| fs::metadata(entry.path()).ok()).flatten();
+            let kind = target.as_ref().map_or(kind, fs::Metadata::file_type);
+            if !kind.is_dir() {
+                // A broken link is listed, so that it is reported; a pipe would block.
+                paths.extend(
+                    (wants_name(&name) && (kind.is_file() || kind.is_symlink()))
+                        .then(|| join(&folder, &name)),
+                );
+            } else if !skips_folder(&folder, &name) {
+                if target.is_some() {
+                    let real = fs::canonicalize(entry.path()).map_err(failed)?;
+                    if entered.contains(&real)
+                        || fs::canonicalize(&on_disk).map_err(failed)?.starts_with(&real)
+                    {
+                        continue;
+                    }
+                    entered.push(real);
+                }
+                folders.push(join(&folder, &name));
+            }
+        }
+    }
+    paths.sort();
+    Ok(paths)
+}
+
+/// Changes whenever a file under `root` does, without reading any.
+pub fn stamp(root: &Path) -> u64 {
+    let mut hasher = DefaultHasher::new();
+    for path in list(root).unwrap_or_default() {
+        let facts = fs::metadata(root.join(&path)).ok();
+        (path, facts.map(|it| (it.ino(), it.len(), it.modified().ok(), it.ctime(), it.ctime_nsec())))
+            .hash(&mut hasher);
+    }
+    hasher.finish()
+}
