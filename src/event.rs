@@ -139,6 +139,13 @@ pub struct Record {
     pub contract: String,
 }
 
+impl Record {
+    /// A little more than its key, value and headers take in Kafka, before compression.
+    pub fn bytes(&self) -> usize {
+        self.key.bytes.len() + self.value.bytes.len() + self.headers.packed.len()
+    }
+}
+
 /// A byte buffer that can be null without giving up its allocation.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Nullable {
@@ -235,6 +242,30 @@ pub enum Cause {
     Rejected,
     /// An earlier event with the same key is held.
     Queued,
+}
+
+impl Cause {
+    pub const ALL: [Self; 7] = [
+        Self::Payload,
+        Self::UnknownType,
+        Self::UnknownVersion,
+        Self::TooLarge,
+        Self::Topic,
+        Self::Rejected,
+        Self::Queued,
+    ];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Payload => "payload",
+            Self::UnknownType => "unknown_type",
+            Self::UnknownVersion => "unknown_version",
+            Self::TooLarge => "too_large",
+            Self::Topic => "topic",
+            Self::Rejected => "rejected",
+            Self::Queued => "queued",
+        }
+    }
 }
 
 impl Fault {

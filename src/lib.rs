@@ -2,12 +2,27 @@
 
 pub mod cli;
 
+pub mod ops;
+
+pub mod relay;
+
+pub mod preflight;
+
+pub mod contract;
+pub mod kafka;
+pub mod postgres;
+
+pub mod batch;
+pub mod checkpoint;
 pub mod command;
 pub mod config;
-pub mod contract;
+pub mod crash;
 pub mod error;
 pub mod event;
+pub mod held;
+pub mod ledger;
+pub mod metrics;
 pub mod position;
-pub mod postgres;
 pub mod report;
 pub mod source;
+pub mod stored;

@@ -3,7 +3,11 @@
 mod completions;
 mod init;
 pub mod output;
+mod run;
 mod schema;
+mod setup;
+mod tail;
+mod teardown;
 
 use std::{
     io::{IsTerminal, Write},
@@ -72,6 +76,10 @@ enum LogFormat {
 enum Verb {
     Init(init::Args),
     Schema(schema::Args),
+    Setup(setup::Args),
+    Run(run::Args),
+    Tail(tail::Args),
+    Teardown(teardown::Args),
     Completions(completions::Args),
 }
 
@@ -79,6 +87,10 @@ async fn dispatch(verb: Verb, global: &Global) -> Result<Outcome> {
     match verb {
         Verb::Init(args) => init::run(args, global),
         Verb::Schema(args) => schema::run(args, global).await,
+        Verb::Setup(args) => setup::run(args, global).await,
+        Verb::Run(args) => run::run(args, global).await,
+        Verb::Tail(args) => tail::run(args, global).await,
+        Verb::Teardown(args) => teardown::run(args, global).await,
         Verb::Completions(args) => completions::run(args),
     }
 }

@@ -1,0 +1,63 @@
+//! Small tools for the librdkafka calls that the `rdkafka` crate lacks.
+
+use std::{
+    ffi::{CStr, CString, c_char},
+    time::Duration,
+};
+
+use rdkafka::{bindings as sys, producer::Producer as _, types::RDKafkaRespErr};
+
+use super::client::Producer;
+
+/// A librdkafka object and the function that frees it.
+pub struct Owned<T> {
+    pub ptr: *mut T,
+    destroy: unsafe extern "C" fn(*mut T),
+}
+
+impl<T> Owned<T> {
+    /// # Safety
+    /// `ptr` is null, or `destroy` frees it and nothing else does.
+    pub unsafe fn new(ptr: *mut T, destroy: unsafe extern "C" fn(*mut T)) -> Self {
+        Self { ptr, destroy }
+    }
+}
+
+impl<T> Drop for Owned<T> {
+    fn drop(&mut self) {
+        if !self.ptr.is_null() {
+            // SAFETY: promised to `new`.
+            unsafe { (self.destroy)(self.ptr) }
+        }
+    }
+}
+
+/// Names have been checked by then; one with a NUL becomes empty, which the broker refuses.
+pub fn c_string(text: &str) -> CString {
+    CString::new(text).unwrap_or_default()
+}
+
+/// # Safety
+/// `ptr` is null or points to a C string.
+pub unsafe fn text(ptr: *const c_char) -> String {
+    // SAFETY: promised by the caller.
+    if ptr.is_null() { String::new() } else { unsafe { CStr::from_ptr(ptr) }.to_string_lossy().into_owned() }
+}
+
+/// The array that `get` returns along with its length.
+///
+/// # Safety
+/// `get` returns null, or an array of the length that it stores.
+pub unsafe fn array<T: Copy>(get: impl FnOnce(&mut usize) -> *const T) -> Vec<T> {
+    let mut length = 0;
+    let first = get(&mut length);
+    // SAFETY: promised by the caller.
+    if first.is_null() { Vec::new() } else { unsafe { std::slice::from_raw_parts(first, length) }.to_vec() }
+}
+
+/// Sends at once and waits for every delivery report. The crate's own `flush` polls in steps of 100 ms.
+pub fn flush(producer: &Producer, timeout: Duration) -> bool {
+    // SAFETY: the handle lives as long as the producer, whose polling thread serves the reports.
+    let outcome = unsafe { sys::rd_kafka_flush(producer.client().native_ptr(), timeout.as_millis() as i32) };
+    outcome == RDKafkaRespErr::RD_KAFKA_RESP_ERR_NO_ERROR
+}

@@ -1,0 +1,292 @@
+//! The leader's loop: read the stream into one batch while the last one commits.
+
+use std::{
+    pin::{Pin, pin},
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use tokio::sync::Mutex;
+
+use super::{
+    Relay,
+    chores::{Chores, News},
+    decide::{
+        Setback, Tracker, resume,
+        review::{self, Scope},
+    },
+    outlet::Outlet,
+    takeover::explained,
+};
+use crate::{
+    batch::{Published, Sealed},
+    contract::Router,
+    crash,
+    error::{Error, Kind, Refusal, Result},
+    event::Wal,
+    kafka::{HeldLog, blocking},
+    position::Lsn,
+    postgres::{Database, Stream},
+    source::Sighting,
+};
+
+/// After a signal, how long the last batch may take. Leaving it is safe; the next leader finds out what became of it.
+const FAREWELL: Duration = Duration::from_secs(10);
+
+/// Leading this long with nothing to send ends an outage too. Taking over does not: a standing fault may allow that.
+const SETTLED: Duration = Duration::from_secs(3);
+
+type Flight = Pin<Box<dyn Future<Output = Result<(Published, Option<Sighting>)>>>>;
+
+pub(super) struct Leader {
+    tracker: Tracker<Router>,
+    stream: Stream,
+    database: Arc<Database>,
+    outlet: Arc<Outlet>,
+    log: Arc<Mutex<HeldLog>>,
+    chores: Chores,
+    flight: Option<Flight>,
+    confirmed: Option<Lsn>,
+    since: Instant,
+    /// Why to stop reading and publish what has been read.
+    pause: Option<Pause>,
+}
+
+enum Pause {
+    Review(Scope),
+    Shutdown,
+    /// The stream can go no further, but what came before is sound.
+    End(Error),
+}
+
+/// Fails `work` when the connection ends. A fast shutdown ends ordinary connections first and then waits for
+/// the replication stream, so this is how a relay that is not reading learns that it must let go.
+pub(super) async fn while_connected<T>(
+    database: &Database,
+    work: impl Future<Output = Result<T, Setback>>,
+) -> Result<T, Setback> {
+    tokio::select! {
+        biased;
+        outcome = work => outcome,
+        () = database.closed() => {
+            Err(Error::unavailable("Postgres closed the connection", "check that Postgres is up").into())
+        }
+    }
+}
+
+impl Leader {
+    pub fn new(
+        tracker: Tracker<Router>,
+        stream: Stream,
+        database: Arc<Database>,
+        outlet: Arc<Outlet>,
+        log: Arc<Mutex<HeldLog>>,
+    ) -> Self {
+        let chores = Chores::new(outlet.clone(), log.clone());
+        Self {
+            tracker,
+            stream,
+            database,
+            outlet,
+            log,
+            chores,
+            flight: None,
+            confirmed: None,
+            since: Instant::now(),
+            pause: None,
+        }
+    }
+
+    pub async fn lead(mut self, relay: &mut Relay) -> Result<(), Setback> {
+        relay.metrics.leader.set(1);
+        relay.metrics.standby.set(0);
+        if !relay.outage.is_ongoing() {
+            tracing::info!("leading from {}", self.tracker.packer.checkpoint.next.commit);
+        }
+        let (database, shutdown) = (self.database.clone(), relay.shutdown.clone());
+        let work = async {
+            loop {
+                match self.stream_until_paused(relay).await? {
+                    Pause::Review(scope) => self = self.review(relay, scope).await?,
+                    Pause::Shutdown => break,
+                    Pause::End(error) => return Err(error.into()),
+                }
+                if self.tracker.must_restart() {
+                    break;
+                }
+            }
+            self.stream.close().await;
+            Ok(())
+        };
+        let too_long = async {
+            shutdown.asked().await;
+            tokio::time::sleep(FAREWELL).await;
+        };
+        tokio::select! {
+            outcome = while_connected(&database, work) => match outcome {
+                Err(setback) => Err(Setback { error: explained(setback.error, &database).await, ..setback }),
+                done => done,
+            },
+            () = too_long => Ok(()),
+        }
+    }
+
+    /// Returns when there is a reason to pause, and everything that was read has been committed.
+    async fn stream_until_paused(&mut self, relay: &mut Relay) -> Result<Pause, Setback> {
+        let shutdown = relay.shutdown.clone();
+        let mut asked = pin!(shutdown.asked());
+        let mut alarm = pin!(tokio::time::sleep(Duration::ZERO));
+        let mut has_read_all = false;
+        loop {
+            if self.wants_wal() && !has_read_all {
+                has_read_all = self.read_buffered().await?;
+            }
+            if self.flight.is_none() {
+                match self.next_batch() {
+                    Some(sealed) => self.flight = Some(self.publish(sealed)),
+                    None if self.tracker.packer.is_empty() && self.pause.is_some() => {
+                        self.confirm();
+                        return Ok(self.pause.take().unwrap_or(Pause::Shutdown));
+                    }
+                    None => {}
+                }
+            }
+            self.confirm();
+            let deadline = self.tracker.deadline().filter(|_| self.flight.is_none()).map(Into::into);
+            if let Some(deadline) = deadline.filter(|&deadline| deadline != alarm.deadline()) {
+                alarm.as_mut().reset(deadline);
+            }
+            let (wants_wal, is_running) = (self.wants_wal(), self.pause.is_none());
+            tokio::select! {
+                biased;
+                landed = or_never(self.flight.as_mut()) => {
+                    self.flight = None;
+                    let (published, sighting) = landed?;
+                    self.tracker.settle(published)?;
+                    sighting.into_iter().for_each(|sighting| self.tracker.sighted(sighting));
+                    relay.outage.end();
+                }
+                () = &mut asked, if is_running => self.pause = Some(Pause::Shutdown),
+                Ok(()) = relay.contracts.changed(), if is_running => {
+                    self.pause = Some(Pause::Review(Scope { contracts: true, ..Scope::default() }));
+                }
+                news = self.chores.next(), if is_running => self.attend(news?, relay),
+                () = &mut alarm, if deadline.is_some() => {}
+                filled = self.stream.fill(), if wants_wal && has_read_all => {
+                    filled?;
+                    has_read_all = false;
+                }
+                // More is buffered. Yielding lets the connections' own tasks run.
+                () = tokio::task::yield_now(), if wants_wal && !has_read_all => {}
+            }
+        }
+    }
+
+    fn wants_wal(&self) -> bool {
+        self.tracker.has_room()
+            && match self.pause {
+                None => true,
+                Some(Pause::End(_)) => false,
+                Some(_) => self.tracker.is_mid_transaction(),
+            }
+    }
+
+    /// Whether the stream's buffer has run out.
+    async fn read_buffered(&mut self) -> Result<bool> {
+        while self.wants_wal() {
+            match self.stream.try_next() {
+                Ok(Some(wal)) => self.take(&wal).await?,
+                Ok(None) => return Ok(true),
+                Err(error) if error.kind == Kind::Refused(Refusal::RowTooLarge) => {
+                    self.pause = Some(Pause::End(error))
+                }
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(false)
+    }
+
+    async fn take(&mut self, wal: &Wal) -> Result<()> {
+        while let Some(topic) = self.tracker.take(wal)? {
+            let (cluster, name) = (self.outlet.cluster.clone(), topic.clone());
+            let state = blocking(move || cluster.describe_one(&name)).await?;
+            self.tracker.packer.learn(&topic, &state);
+        }
+        Ok(())
+    }
+
+    fn next_batch(&mut self) -> Option<Sealed> {
+        let now = Instant::now();
+        match self.pause {
+            None => self.tracker.poll(now, self.stream.is_behind()),
+            Some(_) if self.wants_wal() || self.tracker.packer.is_empty() => None,
+            Some(_) => Some(self.tracker.seal(now)),
+        }
+    }
+
+    /// The publication is looked at after the batch's rows were read and before they commit, while they are being sent.
+    fn publish(&self, sealed: Sealed) -> Flight {
+        let (outlet, database) = (self.outlet.clone(), self.database.clone());
+        let fingerprint = sealed.checkpoint.publication.clone();
+        Box::pin(async move {
+            let mut seen = None;
+            let gate = async {
+                let sighting = database.sighting().await?;
+                resume::same_publication(&fingerprint, &sighting)?;
+                seen = Some((sighting, Instant::now()));
+                Ok(())
+            };
+            let published = outlet.sink.publish(sealed, gate).await?;
+            outlet.count(&published);
+            if let (Ok(()), Some((sighting, at))) = (&published.outcome, &seen) {
+                // On the server's clock, so that skew between the two hosts does not count.
+                let now = sighting.now + at.elapsed().as_micros() as i64;
+                for event in published.sealed.batch.events() {
+                    outlet.metrics.latency.observe((now - event.commit_time).max(0) as f64 / 1e6);
+                }
+            }
+            Ok((published, seen.map(|(sighting, _)| sighting)))
+        })
+    }
+
+    fn confirm(&mut self) {
+        if let Some(lsn) = self.tracker.confirmable().filter(|&lsn| Some(lsn) > self.confirmed) {
+            crash::point("before_confirm");
+            self.stream.confirm(lsn);
+            self.confirmed = Some(lsn);
+        }
+    }
+
+    fn attend(&mut self, news: News, relay: &mut Relay) {
+        if let Some(scope) = self.chores.attend(news, &mut self.tracker) {
+            self.pause = Some(Pause::Review(scope));
+        }
+        if self.flight.is_none() && self.since.elapsed() > SETTLED {
+            relay.outage.end();
+        }
+    }
+
+    async fn review(mut self, relay: &mut Relay, scope: Scope) -> Result<Self, Setback> {
+        if scope.contracts {
+            self.tracker.packer.router = relay.contracts.borrow_and_update().router.clone();
+        }
+        // The stream stays here, so that it is dropped at once should Postgres shut down meanwhile.
+        let (mut tracker, outlet, log) = (self.tracker, self.outlet.clone(), self.log.clone());
+        self.tracker = blocking(move || {
+            let mut log = log.blocking_lock();
+            review::review(&mut tracker.packer, &*outlet, &mut *log, scope)?;
+            log.rest()?;
+            Ok::<_, Setback>(tracker)
+        })
+        .await?;
+        self.chores.report(&mut self.tracker);
+        Ok(self)
+    }
+}
+
+async fn or_never<T>(future: Option<impl Future<Output = T>>) -> T {
+    match future {
+        Some(future) => future.await,
+        None => std::future::pending().await,
+    }
+}
