@@ -11,6 +11,7 @@ mod reader;
 mod ring;
 mod settings;
 mod sink;
+mod turns;
 
 pub use acl::Acl;
 pub use cluster::{Cluster, NewTopic, Span};
@@ -19,6 +20,7 @@ pub use reader::{Message, Reader};
 pub use ring::{RING_SIZE, Ring};
 pub use settings::check_properties;
 pub use sink::Sink;
+pub use turns::Turns;
 
 /// Runs `job` on another thread. If the future is dropped, the job still runs to its end.
 pub async fn blocking<T: Send + 'static>(job: impl FnOnce() -> T + Send + 'static) -> T {

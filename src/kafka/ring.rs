@@ -1,13 +1,10 @@
 //! The producers, which take turns: one transactional id would wait 20 ms for its last transaction to complete.
 //!
-//! - To fence is to initialise id 0 and, once that has returned, all the others. The first transaction uses id 0
-//!   and always holds a checkpoint, so of two relays that fence at once only the later can commit.
-//! - Ids are used strictly in turn, so a deposed relay meets a fenced id before it can use one of its own again.
-//! - Nothing in an EndTxn request says which transaction it ends (KAFKA-17754). After a commit that was slow
-//!   enough to have been sent twice, that id gets a new epoch, and the next turn goes to the next id.
-//! - A ring that has failed is dropped. Only the checkpoint in Kafka can say what became of its last batch.
+//! [`Turns`] has the order. A ring that has failed is dropped: only the checkpoint in Kafka can say what became
+//! of its last batch.
 
 use std::{
+    ops::Range,
     sync::Arc,
     time::{Duration, Instant},
 };
@@ -20,7 +17,7 @@ use rdkafka::{
 };
 
 use super::{
-    checkpoints,
+    Turns, checkpoints,
     client::{PATIENCE, Producer},
     native, settings,
 };
@@ -41,9 +38,7 @@ pub struct Ring {
     config: Arc<Config>,
     settings: ClientConfig,
     producers: Vec<Producer>,
-    turn: usize,
-    /// An id whose last commit may still have a copy on its way.
-    suspect: Option<usize>,
+    turns: Turns,
     checkpoint_topic: String,
     held_topic: String,
 }
@@ -56,8 +51,7 @@ impl Ring {
             config: config.clone(),
             settings: producer_settings(config, smallest_limit)?,
             producers: Vec::new(),
-            turn: 0,
-            suspect: None,
+            turns: Turns::new(ids.max(RING_SIZE)),
             checkpoint_topic: config.checkpoint_topic(),
             held_topic: config.held_topic(),
         };
@@ -66,17 +60,20 @@ impl Ring {
             return Ok(ring);
         }
         ring.producers = (0..ids.max(RING_SIZE)).map(|id| ring.producer(id)).collect::<Result<_>>()?;
-        ring.initialise(0)?;
-        crash::point("while_fencing");
-        std::thread::scope(|scope| {
-            let ring = &ring;
-            let others: Vec<_> =
-                (1..ring.producers.len()).map(|id| scope.spawn(move || ring.initialise(id))).collect();
-            others
-                .into_iter()
-                .try_for_each(|other| other.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
-        })?;
+        for round in ring.turns.fencing_rounds() {
+            ring.initialise_all(round)?;
+            crash::point("while_fencing");
+        }
         Ok(ring)
+    }
+
+    fn initialise_all(&self, ids: Range<usize>) -> Result<()> {
+        std::thread::scope(|scope| {
+            let threads: Vec<_> = ids.map(|id| scope.spawn(move || self.initialise(id))).collect();
+            threads
+                .into_iter()
+                .try_for_each(|thread| thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+        })
     }
 
     /// Whether this ring has fenced all of `ids` ids, or has no need to.
@@ -144,7 +141,7 @@ impl Ring {
             crash::point("after_commit");
             return Ok(());
         }
-        if let Some(id) = self.suspect.take() {
+        if let Some(id) = self.turns.take_suspect() {
             self.producers[id] = self.producer(id)?;
             self.initialise(id)?;
         }
@@ -168,17 +165,14 @@ impl Ring {
             .map_err(|cause| self.failure("commit a transaction", &cause))?;
         crash::point("after_commit");
         // librdkafka's back-off before a resend is jittered by at most a fifth.
-        if started.elapsed()
-            >= self.millis("retry.backoff.ms").min(self.millis("retry.backoff.max.ms")).mul_f32(0.8)
-        {
-            self.suspect = Some(self.turn);
-        }
-        self.turn = (self.turn + 1) % self.producers.len();
+        let soonest_resend =
+            self.millis("retry.backoff.ms").min(self.millis("retry.backoff.max.ms")).mul_f32(0.8);
+        self.turns.committed(started.elapsed() >= soonest_resend);
         Ok(())
     }
 
     fn current(&self) -> &Producer {
-        &self.producers[self.turn]
+        &self.producers[self.turns.current()]
     }
 
     fn millis(&self, setting: &str) -> Duration {

@@ -27,6 +27,7 @@ use super::{
 };
 use crate::{
     config::Postgres,
+    crash,
     error::Result,
     event::{Micros, Wal},
     position::Lsn,
@@ -229,7 +230,8 @@ async fn report(
     loop {
         let (wanted, now) = (*news.borrow_and_update(), Instant::now());
         let mut out = BytesMut::new();
-        if wanted.confirmed > sent.confirmed && (now >= next_confirm || wanted.closing) {
+        let is_confirming = wanted.confirmed > sent.confirmed && (now >= next_confirm || wanted.closing);
+        if is_confirming {
             put_status(&mut out, wanted.received.max(wanted.confirmed), wanted.confirmed, false);
             (sent.confirmed, next_confirm) = (wanted.confirmed, now + CONFIRM_INTERVAL);
         }
@@ -247,6 +249,9 @@ async fn report(
             return writer.write_all(&out).await;
         }
         writer.write_all(&out).await?;
+        if is_confirming {
+            crash::point("after_confirm");
+        }
         let is_waiting = wanted.confirmed > sent.confirmed;
         let deadline = if is_waiting { next_status.min(next_confirm) } else { next_status };
         let is_news = |it: &Feedback| {
