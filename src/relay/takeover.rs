@@ -127,7 +127,7 @@ impl Relay {
         let checkpoint = checkpoint.ok_or_else(no_checkpoint)?;
         let checkpoint = resume::resume(&checkpoint, &server, &name, &slot, &database.sighting().await?)?;
 
-        let mut packer = outlet.packer(&config, loaded.router.clone(), checkpoint, self.caution.clone());
+        let mut packer = outlet.packer(&config, loaded.router.clone(), checkpoint, self.caution.hand_over());
         let scope = self.first_review;
         let (packer, outlet, log) = blocking(move || {
             let mut log = log;

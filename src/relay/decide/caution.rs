@@ -46,6 +46,14 @@ impl Caution {
         }
     }
 
+    /// For the attempt that is beginning. Should that end with no failed batch, the next starts at full size:
+    /// limits left over from an old search would split Postgres transactions for no reason.
+    pub fn hand_over(&mut self) -> Self {
+        let lesson = self.clone();
+        (self.batch_load, self.split_load) = (self.full_load, self.full_load);
+        lesson
+    }
+
     pub(super) fn after_success(&mut self) {
         self.batch_load = (self.batch_load * 2).min(self.full_load);
         self.split_load = (self.split_load * 2).min(self.full_load);
