@@ -19,6 +19,7 @@ const BATCH_PAGES: i64 = 64;
 pub struct Horizon {
     oldest_open: u64,
     wal_end: Lsn,
+    time: Micros,
 }
 
 impl Horizon {
@@ -31,6 +32,13 @@ impl Horizon {
 /// A horizon that a checkpoint has passed.
 #[derive(Debug, Clone, Copy)]
 pub struct Settled(Horizon);
+
+impl Settled {
+    /// On the server's clock: all that committed before this is delivered. Retention counts back from here.
+    pub fn time(self) -> Micros {
+        self.0.time
+    }
+}
 
 #[derive(Debug, Clone, Default)]
 pub struct Expiry {
@@ -45,9 +53,10 @@ pub struct Expiry {
 impl Database {
     pub async fn horizon(&self) -> Result<Horizon> {
         // The statement's snapshot is taken before it reads the WAL's end.
-        let sql = "select pg_snapshot_xmin(pg_current_snapshot()), pg_current_wal_insert_lsn()";
+        let sql = "select pg_snapshot_xmin(pg_current_snapshot()), pg_current_wal_insert_lsn(),
+                          (extract(epoch from now()) * 1000000)::int8";
         let row = self.session.row(sql).await?;
-        Ok(Horizon { oldest_open: row.parse(0)?, wal_end: row.parse(1)? })
+        Ok(Horizon { oldest_open: row.parse(0)?, wal_end: row.parse(1)?, time: row.parse(2)? })
     }
 
     /// Returns the number of rows deleted. It keeps this connection busy, so the relay gives it one of its own.

@@ -16,6 +16,7 @@ use super::{
         review::{self, Scope},
     },
     outlet::Outlet,
+    retention::Retention,
     takeover::explained,
 };
 use crate::{
@@ -45,6 +46,7 @@ pub(super) struct Leader {
     outlet: Arc<Outlet>,
     log: Arc<Mutex<HeldLog>>,
     chores: Chores,
+    retention: Option<Retention>,
     flight: Option<Flight>,
     confirmed: Option<Lsn>,
     since: Instant,
@@ -83,6 +85,7 @@ impl Leader {
         log: Arc<Mutex<HeldLog>>,
     ) -> Self {
         let chores = Chores::new(outlet.clone(), log.clone());
+        let retention = Retention::begin(&outlet.cluster, &tracker.packer.checkpoint.start, stream.pid());
         Self {
             tracker,
             stream,
@@ -90,6 +93,7 @@ impl Leader {
             outlet,
             log,
             chores,
+            retention,
             flight: None,
             confirmed: None,
             since: Instant::now(),
@@ -253,6 +257,7 @@ impl Leader {
         if let Some(lsn) = self.tracker.confirmable().filter(|&lsn| Some(lsn) > self.confirmed) {
             crash::point("before_confirm");
             self.stream.confirm(lsn);
+            self.retention.iter().for_each(|retention| retention.reached(lsn));
             self.confirmed = Some(lsn);
         }
     }

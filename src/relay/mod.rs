@@ -9,6 +9,7 @@ pub mod decide;
 mod http;
 mod leading;
 pub mod outlet;
+mod retention;
 mod shutdown;
 mod takeover;
 

@@ -1,4 +1,5 @@
 //! All integration tests, as one binary. Those that need servers start them through `testbed`.
 
+mod inventory;
 mod postgres;
 mod servers;

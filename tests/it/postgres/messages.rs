@@ -5,6 +5,8 @@ use outboxd::{
     postgres::setup_sql,
 };
 
+use testbed::World;
+
 use super::{Shop, column, start, transaction};
 
 const MESSAGES: &str = "[outbox]\nsource = 'messages'";
@@ -52,4 +54,23 @@ async fn committed_messages_of_a_granted_role_arrive_as_rows() {
     let created_at = &column(&rows, "created_at")[0];
     assert!(shop.sql.holds(&format!("select '{created_at}' between now() - interval '10 min' and now()")));
     assert!(shop.sql.holds("select to_regclass('outbox.events') is null"));
+}
+
+#[test]
+fn messages_reach_kafka_once_across_a_restart() {
+    let world = World::bare();
+    world.configure(MESSAGES);
+    world.run(&["setup"]).exits(4).says("revoke execute on function");
+    world.sql().execute(&world.run(&["setup", "--print"]).success().stdout);
+    world.setup();
+    let call = format!("select outbox.emit_message('order.placed', 'k', '{}')", testbed::order_payload("k"));
+    let mut ids = Vec::new();
+    for _ in 0..2 {
+        let _relay = world.start();
+        ids.extend(world.sql().column(&format!("{call} from generate_series(1, 3)")));
+        assert_eq!(
+            world.records("orders", ids.len()).iter().map(testbed::Record::id).collect::<Vec<_>>(),
+            ids
+        );
+    }
 }

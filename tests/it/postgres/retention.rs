@@ -5,6 +5,8 @@ use outboxd::{
     postgres::{Expiry, Horizon},
 };
 
+use testbed::World;
+
 use super::Shop;
 
 const SECOND: i64 = 1_000_000;
@@ -63,4 +65,28 @@ async fn a_partitioned_table_with_no_index_is_pruned_in_batches_that_give_way_to
     shop.sql.execute("commit");
     assert_eq!(first + shop.prune(horizon, &expiry).await, 18_000);
     assert_eq!(shop.sql.value("select count(*) from box where id % 10 = 0"), "2000");
+}
+
+#[test]
+fn the_leader_prunes_what_it_has_published_and_keeps_what_is_held_or_was_skipped() {
+    let world = World::bare();
+    let sql = world.sql();
+    sql.execute(include_str!("../../../sql/outbox.sql"));
+    world.order("skipped");
+    world.configure("outbox.retention = '1s'");
+    world.run(&["setup", "--skip-existing"]).success();
+    world.order("published");
+    world.emit("order.later", "held", &testbed::order_payload("held"));
+    world.order("held");
+    let keys = "select string_agg(key, ' ' order by key)";
+
+    let _relay = world.start();
+    world.order("last");
+    sql.wait_until(&format!("{keys} = 'held held skipped' from outbox.events"));
+    assert_eq!(world.records("orders", 2).len(), 2);
+
+    world.contract("order.later", "topic = '{name}.later'", &[testbed::ORDER_SCHEMA]);
+    world.kafka.create_topic(&world.topic("later"), 1, &[]);
+    sql.wait_until(&format!("{keys} = 'skipped' from outbox.events"));
+    assert_eq!((world.records("orders", 3).len(), world.records("later", 1).len()), (3, 1));
 }
