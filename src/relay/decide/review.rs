@@ -142,19 +142,19 @@ fn decide<R: Route>(
         }
         let entry = target.and_then(|target| quarantine.ledger().get(target));
         let event = entry.map(|entry| quarantine.state(entry)).transpose()?;
+        let mut erasure = Vec::new();
         match (&request.action, &event) {
             (Action::RetryAll, _) => *scope = Scope::EVERYTHING,
             (_, None) => {}
-            (Action::Drop(_), Some(state)) => {
-                packer.batch.note(State::erasure(state.sequence, state.row_chunks))
-            }
+            (Action::Drop(_), Some(state)) => erasure = State::erasure(state.sequence, state.row_chunks),
             (Action::Retry(target), Some(_)) => drop(asked.insert(*target)),
             (Action::Fix(target, payload), Some(state)) => {
                 packer.batch.note([State { fix: Some(payload.clone()), ..state.clone() }.note()]);
                 asked.insert(*target);
             }
         }
-        packer.batch.note(Decision { request, event }.notes());
+        // Without transactions a crash can come between any two notes, and no event may vanish unrecorded.
+        packer.batch.note(Decision { request, event }.notes().into_iter().chain(erasure));
     }
     if !packer.is_empty() {
         flush(packer, broker)?;
