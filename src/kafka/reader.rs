@@ -26,8 +26,15 @@ use crate::{
 pub struct Reader {
     consumer: Client<BaseConsumer<Context>>,
     topic: String,
-    /// Where each partition that is still being read ends.
-    unfinished: RefCell<BTreeMap<i32, i64>>,
+    unfinished: RefCell<BTreeMap<i32, Rest>>,
+}
+
+/// What is still to be read of a partition.
+struct Rest {
+    from: i64,
+    to: i64,
+    /// The leader has said that it has all of it, and reading began again after that.
+    is_vouched_for: bool,
 }
 
 pub struct Message<'a>(BorrowedMessage<'a>);
@@ -60,12 +67,15 @@ impl Reader {
             ("auto.offset.reset", "error"),
             ("isolation.level", "read_committed"),
         ];
-        let consumer = Client::new(config, &settings::build(config, &defaults)?)?;
+        let mut settings = settings::build(config, &defaults)?;
+        // With a rack a follower would answer, and it learns of commits later than the leader.
+        settings.remove("client.rack");
+        let consumer = Client::new(config, &settings)?;
         Ok(Self { consumer, topic: topic.to_owned(), unfinished: RefCell::default() })
     }
 
     /// Starts over on `spans`, which must come from [`super::Cluster::readable`] or [`super::Cluster::settled`]:
-    /// those end where no transaction is open, so a partition's EOF cannot come early.
+    /// those end where no transaction is open.
     pub fn seek(&self, spans: &[Span]) -> Result<()> {
         let spans = spans.iter().filter(|span| span.from < span.to);
         let mut assignment = TopicPartitionList::new();
@@ -74,7 +84,11 @@ impl Reader {
                 .add_partition_offset(&self.topic, span.partition, Offset::Offset(span.from))
                 .map_err(|cause| self.unavailable(cause))?;
         }
-        self.unfinished.replace(spans.map(|span| (span.partition, span.to)).collect());
+        self.unfinished.replace(
+            spans
+                .map(|span| (span.partition, Rest { from: span.from, to: span.to, is_vouched_for: false }))
+                .collect(),
+        );
         self.consumer.assign(&assignment).map_err(|cause| self.unavailable(cause))
     }
 
@@ -98,14 +112,20 @@ impl Reader {
         let mut unfinished = self.unfinished.borrow_mut();
         match self.consumer.poll(timeout) {
             Some(Ok(message)) => {
-                let Some(&end) = unfinished.get(&message.partition()) else { return Ok(None) };
+                let Some(rest) = unfinished.get_mut(&message.partition()) else { return Ok(None) };
+                let end = rest.to;
+                rest.from = message.offset() + 1;
                 if message.offset() + 1 >= end {
                     unfinished.remove(&message.partition());
                 }
                 Ok((message.offset() < end).then_some(Message(message)))
             }
             Some(Err(KafkaError::PartitionEOF(partition))) => {
-                unfinished.retain(|&other, &mut end| other != partition || end == i64::MAX);
+                if let Some(rest) = unfinished.get_mut(&partition).filter(|rest| rest.to != i64::MAX)
+                    && self.has_ended(partition, rest)?
+                {
+                    unfinished.remove(&partition);
+                }
                 Ok(None)
             }
             // The group is only a formality, and librdkafka reconnects by itself.
@@ -118,6 +138,25 @@ impl Reader {
             | None => Ok(None),
             Some(Err(cause)) => Err(self.unavailable(cause)),
         }
+    }
+
+    /// An EOF alone proves nothing: a broker that has just become leader shows less than its predecessor did,
+    /// and to stop there would be to resume from an old checkpoint.
+    fn has_ended(&self, partition: i32, rest: &mut Rest) -> Result<bool> {
+        let failed = |cause| self.unavailable(cause);
+        // The position passes transaction markers too, unless compaction has taken them.
+        let positions = self.consumer.position().map_err(failed)?;
+        let position = positions.find_partition(&self.topic, partition).and_then(|it| it.offset().to_raw());
+        if rest.is_vouched_for || position >= Some(rest.to) {
+            return Ok(true);
+        }
+        let (_, stable) = self.consumer.fetch_watermarks(&self.topic, partition, PATIENCE).map_err(failed)?;
+        if stable < rest.to {
+            return Err(self.unavailable("its leader does not have all of its records yet"));
+        }
+        self.consumer.seek(&self.topic, partition, Offset::Offset(rest.from), PATIENCE).map_err(failed)?;
+        rest.is_vouched_for = true;
+        Ok(false)
     }
 
     pub(super) fn unavailable(&self, cause: impl std::fmt::Display) -> Error {
