@@ -1,7 +1,7 @@
 //! From standby to leader. The slot is the lock, and the order of the steps is what makes them safe:
 //!
 //! 1. Take the slot, so that a standby never fences a working leader.
-//! 2. Hold a checkpoint against this server's history, so that a clone or an old primary never does either.
+//! 2. Hold a checkpoint against this server's history and slot, so that a clone or an old primary never does either.
 //! 3. Fence, so that the checkpoint can no longer change.
 //! 4. Read the slot, the checkpoint and the end of the WAL, in that order, and check again.
 //! 5. Commit a checkpoint on the first id, which fails if another relay has fenced since.
@@ -92,17 +92,6 @@ impl Relay {
     ) -> Result<Leader, Setback> {
         let (config, name) = (self.config.clone(), self.config.slot());
         let no_checkpoint = || resume::no_checkpoint(&config.checkpoint_topic(), &name);
-        let fits = async |read: fn(&Cluster) -> Result<Option<Checkpoint>>| {
-            let cluster = cluster.clone();
-            let checkpoint = blocking(move || read(&cluster)).await?.ok_or_else(no_checkpoint)?;
-            resume::on_this_history(&checkpoint, &server, &name, database.sighting().await?.wal_end)
-        };
-        // Waiting for a dead leader's open transaction takes long, so only a refusal is worth that certainty.
-        let unfenced = match fits(checkpoints::peek).await {
-            Err(Error { kind: Kind::Refused(_), .. }) => fits(checkpoints::latest).await?,
-            outcome => outcome?,
-        };
-
         // While we hold the slot nobody else can move it, so it may be read this early.
         let slot =
             database.slot().await?.filter(|slot| slot.active_pid == Some(stream.pid())).ok_or_else(|| {
@@ -111,6 +100,17 @@ impl Relay {
                     "let postgres.url name the primary directly, not a load balancer",
                 )
             })?;
+        let fits = async |read: fn(&Cluster) -> Result<Option<Checkpoint>>| {
+            let cluster = cluster.clone();
+            let checkpoint = blocking(move || read(&cluster)).await?.ok_or_else(no_checkpoint)?;
+            resume::resume(&checkpoint, &server, &name, &slot, &database.sighting().await?)
+        };
+        // Waiting for a dead leader's open transaction takes long, so only a refusal is worth that certainty.
+        let unfenced = match fits(checkpoints::peek).await {
+            Err(Error { kind: Kind::Refused(_), .. }) => fits(checkpoints::latest).await?,
+            outcome => outcome?,
+        };
+
         let loaded = self.contracts.borrow_and_update().clone();
         let topics = loaded
             .topics
