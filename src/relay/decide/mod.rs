@@ -6,6 +6,8 @@ mod packer;
 mod replay;
 pub mod resume;
 pub mod review;
+#[cfg(test)]
+mod tests;
 mod topics;
 mod tracker;
 

@@ -87,6 +87,10 @@ impl<R: Route> Packer<R> {
         self.batch.load >= self.caution.batch_load
     }
 
+    pub(super) fn is_event(&mut self, row: &Row, origin: Origin) -> bool {
+        self.router.route(row, origin, &mut self.record) != Ok(false)
+    }
+
     pub fn offer(&mut self, row: &Row, origin: Origin) -> Step {
         let fault = match self.pack(row, origin) {
             Ok(step) => return step,

@@ -2,6 +2,8 @@
 //!
 //! A restored disk snapshot keeps its system id, timeline and slot, and its new WAL soon overtakes the
 //! checkpoint. Only the replay can tell: it must show the last published transaction, and nothing newer.
+//! The other way round, a relay on such a copy can take the checkpoint past the original's events without
+//! publishing anything, so the replay must also show no event later than the last one published.
 //! Until it has, the slot is not confirmed, as that would destroy the evidence.
 
 use super::resume::forked;
@@ -15,6 +17,8 @@ use crate::{
 pub struct Replay {
     until: Position,
     clock: Micros,
+    set_up: Micros,
+    last_event: Option<Lsn>,
     awaited: Option<Commit>,
     reached: Lsn,
 }
@@ -23,7 +27,14 @@ impl Replay {
     /// `from` is where the slot stands.
     pub fn new(checkpoint: &Checkpoint, from: Lsn) -> Self {
         let awaited = checkpoint.last_event.filter(|last| last.lsn >= from);
-        Self { until: checkpoint.next, clock: checkpoint.clock, awaited, reached: from }
+        Self {
+            until: checkpoint.next,
+            clock: checkpoint.clock,
+            set_up: checkpoint.start.time,
+            last_event: checkpoint.last_event.map(|last| last.lsn),
+            awaited,
+            reached: from,
+        }
     }
 
     pub fn is_over(&self) -> bool {
@@ -39,6 +50,12 @@ impl Replay {
         }
         self.awaited.take_if(|awaited| *awaited == commit);
         self.reach(commit.lsn)
+    }
+
+    /// Whether the checkpoint passed this transaction in the belief that it held no event.
+    /// What came before `setup` may have been published by another tool.
+    pub fn expects_no_event(&self, commit: Commit) -> bool {
+        Some(commit.lsn) > self.last_event && commit.time > self.set_up
     }
 
     /// The stream has shown every transaction that commits before `lsn`.

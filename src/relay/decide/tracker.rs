@@ -6,7 +6,7 @@
 
 use std::time::{Duration, Instant};
 
-use super::{Packer, Setback, Step, replay::Replay};
+use super::{Packer, Setback, Step, replay::Replay, resume::forked};
 use crate::{
     batch::{Published, Sealed},
     checkpoint::Commit,
@@ -75,7 +75,7 @@ impl<R: Route> Tracker<R> {
                 self.verify(|replay| replay.begin(commit))?;
                 self.open = Some(Open { commit, last: None, load: 0 });
             }
-            (Wal::Insert { change, row }, Some(_)) => return Ok(self.insert(*change, row)),
+            (Wal::Insert { change, row }, Some(_)) => return self.insert(*change, row),
             (&Wal::Commit { end }, Some(open)) => {
                 let time = open.commit.time;
                 self.open = None;
@@ -95,31 +95,39 @@ impl<R: Route> Tracker<R> {
         Ok(None)
     }
 
-    fn insert(&mut self, change: Lsn, row: &Row) -> Option<String> {
-        let (packer, open) = (&mut self.packer, self.open.as_mut()?);
-        let ordinal = open.last.filter(|last| last.change == change).map_or(0, |last| last.ordinal + 1);
-        let position = Position { commit: open.commit.lsn, change, ordinal };
+    fn insert(&mut self, change: Lsn, row: &Row) -> Result<Option<String>> {
+        let (packer, Some(open)) = (&mut self.packer, &mut self.open) else { return Ok(None) };
+        // Positions must rise whatever the server sends, or a row would be taken for one already published.
+        let position = match open.last {
+            Some(last) if change <= last.change => Position { ordinal: last.ordinal + 1, ..last },
+            _ => Position { commit: open.commit.lsn, change, ordinal: 0 },
+        };
+        let sequence = Sequence { generation: packer.checkpoint.generation, position };
+        let origin = Origin { sequence, commit_time: open.commit.time };
         if position >= packer.checkpoint.next {
-            let sequence = Sequence { generation: packer.checkpoint.generation, position };
             let before = packer.batch.load;
-            let step = match packer.holds.has_unreadable_key() {
-                true => Step::Full,
-                false => packer.offer(row, Origin { sequence, commit_time: open.commit.time }),
-            };
+            let step = if packer.holds.has_unreadable_key() { Step::Full } else { packer.offer(row, origin) };
             match step {
-                Step::Describe(topic) => return Some(topic),
+                Step::Describe(topic) => return Ok(Some(topic)),
                 Step::Full => self.stalled = true,
                 Step::Ignored => {}
                 Step::Packed => {
                     open.load += packer.batch.load - before;
-                    packer.checkpoint.next = Position { ordinal: ordinal + 1, ..position };
+                    packer.checkpoint.next = Position { ordinal: position.ordinal + 1, ..position };
                     packer.checkpoint.last_event = Some(open.commit);
                     packer.checkpoint.clock = packer.checkpoint.clock.max(open.commit.time);
                 }
             }
+        } else if self.replay.as_ref().is_some_and(|replay| replay.expects_no_event(open.commit))
+            && packer.is_event(row, origin)
+        {
+            return Err(forked(format!(
+                "the checkpoint has passed the transaction at {} without publishing its events",
+                open.commit.lsn
+            )));
         }
         open.last = Some(position);
-        None
+        Ok(None)
     }
 
     fn advance(&mut self, to: Lsn) -> Result<()> {
