@@ -3,3 +3,5 @@
 mod inventory;
 mod postgres;
 mod servers;
+mod simulation;
+mod stored_records;
