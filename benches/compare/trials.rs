@@ -10,7 +10,7 @@ use crate::plan::{Case, Contender, Heat, Load};
 use crate::results::{Metric, Sample, percentiles};
 use crate::rig::{Rig, on_relay_host};
 use crate::stage::{MARKER, Stage};
-use crate::usage::{cpu_seconds, peak_megabytes};
+use crate::usage::cpu_seconds;
 use crate::{Options, debezium, discard, polling, transaction};
 
 /// The start of a latency run is left out, while the consumer connects.
@@ -140,7 +140,7 @@ impl<'a> Relay<'a> {
         vec![
             (Metric::EventsPerSecond, count / elapsed.as_secs_f64()),
             (Metric::RelayCpuUs, relay * 1e6 / count),
-            (Metric::PeakMb, peak_megabytes(self.process.pid())),
+            (Metric::PeakMb, self.process.peak_megabytes()),
             (Metric::DatabaseCpuUs, database * 1e6 / count),
             (Metric::WalBytes, wal / count),
         ]

@@ -19,12 +19,6 @@ pub fn cpu_seconds(pid: u32) -> f64 {
     ticks.sum::<f64>() / TICKS_PER_SECOND
 }
 
-/// The most resident memory that the process has had.
-pub fn peak_megabytes(pid: u32) -> f64 {
-    let kilobytes = field(&format!("/proc/{pid}/status"), "VmHWM").unwrap();
-    kilobytes.trim_end_matches(" kB").parse::<f64>().unwrap() * 1024.0 / 1e6
-}
-
 pub fn machine() -> String {
     let processor = field("/proc/cpuinfo", "model name").unwrap_or(std::env::consts::ARCH.into());
     let postgres = testbed::run(testbed::Postgres::program("postgres").arg("--version")).stdout;

@@ -48,6 +48,12 @@ fn as_owner(mut command: Command, dir: &Path) -> Command {
     command
 }
 
+fn copy_of(data: &Path) -> TempDir {
+    let dir = cluster_dir();
+    run(as_owner(Command::new("cp"), &dir).arg("-a").arg(data).arg(".")).success();
+    dir
+}
+
 fn initdb(arguments: &[String]) -> TempDir {
     let dir = cluster_dir();
     let mut initdb = as_owner(Postgres::program("initdb"), &dir);
@@ -89,11 +95,7 @@ impl PostgresBuilder {
     }
 
     pub fn start(self) -> Postgres {
-        let dir = self.initdb.as_deref().map(initdb).unwrap_or_else(|| {
-            let dir = cluster_dir();
-            run(as_owner(Command::new("cp"), &dir).arg("-a").arg(TEMPLATE.join("data")).arg(".")).success();
-            dir
-        });
+        let dir = self.initdb.as_deref().map_or_else(|| copy_of(&TEMPLATE.join("data")), initdb);
         let postgres = Postgres::stopped(dir);
         let data = postgres.data_dir();
         DEFAULTS.iter().for_each(|(name, value)| postgres.configure(name, value));
@@ -244,6 +246,39 @@ impl Postgres {
         let standby = self.copy(&[&["--write-recovery-conf"], arguments].concat());
         standby.resume();
         standby
+    }
+
+    pub fn has_failover_slots(&self) -> bool {
+        self.major_version() >= 17
+    }
+
+    /// A running standby on the slot `standby`, which copies failover slots if this version can.
+    /// It inherits `hot_standby_feedback`, which must be on.
+    pub fn failover_standby(&self) -> Postgres {
+        let standby = self.copy(&["--write-recovery-conf", "--create-slot", "--slot=standby"]);
+        if self.has_failover_slots() {
+            standby.configure("sync_replication_slots", "on");
+        }
+        standby.resume();
+        standby
+    }
+
+    /// Whether this standby has a usable copy of a slot. Asking also hurries the copying along.
+    pub fn has_synced_slot(&self, primary: &Postgres) -> bool {
+        self.has_failover_slots() && {
+            primary.sql().execute("select pg_log_standby_snapshot()");
+            let sql = self.sql();
+            sql.execute("select pg_reload_conf()");
+            sql.holds("select true from pg_replication_slots where synced and not temporary")
+        }
+    }
+
+    /// A stopped copy of the files, slots and all. The cluster restarts for it.
+    pub fn disk_snapshot(&self) -> Postgres {
+        self.stop();
+        let dir = copy_of(&self.data_dir());
+        self.resume();
+        Postgres::stopped(dir)
     }
 
     fn copy(&self, arguments: &[&str]) -> Postgres {

@@ -127,6 +127,13 @@ impl Process {
         self.pid
     }
 
+    /// The most resident memory that it has had.
+    pub fn peak_megabytes(&self) -> f64 {
+        let status = fs::read_to_string(format!("/proc/{}/status", self.pid)).unwrap();
+        let kilobytes = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).unwrap();
+        kilobytes.trim().trim_end_matches(" kB").parse::<f64>().unwrap() * 1024.0 / 1e6
+    }
+
     /// Does nothing once the process has ended.
     pub fn signal(&self, which: Signal) {
         let mut child = self.child.lock().unwrap();

@@ -67,6 +67,10 @@ impl Proxy {
         self.port.number()
     }
 
+    pub fn target(&self) -> String {
+        self.link.state.lock().unwrap().target.clone()
+    }
+
     /// Sends new connections elsewhere, as a failover's DNS change does.
     pub fn redirect(&self, target: &str) {
         self.change(|state| state.target = target.into());
