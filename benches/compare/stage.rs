@@ -142,7 +142,7 @@ impl Stage {
     }
 
     pub fn wait_for_idle_slot(&self) {
-        self.sql.wait_until("select not bool_or(active) from pg_replication_slots");
+        self.sql.wait_until("select not bool_or(active) from pg_replication_slots where not temporary");
     }
 
     pub fn wal_bytes(&self) -> f64 {

@@ -123,7 +123,11 @@ impl<'a> Relay<'a> {
             self.stage.sql.execute(&format!("vacuum {}", self.stage.table));
             self.process.pid()
         } else {
-            self.stage.sql.value("select active_pid from pg_replication_slots").parse().unwrap()
+            self.stage
+                .sql
+                .value("select active_pid from pg_replication_slots where not temporary")
+                .parse()
+                .unwrap()
         };
         signal(source, Signal::Stop);
         let numbers = self.stage.write_backlog(count, rows_per_commit);

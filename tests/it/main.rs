@@ -2,6 +2,7 @@
 
 mod inventory;
 mod postgres;
+mod relay;
 mod servers;
 mod simulation;
 mod stored_records;
