@@ -73,18 +73,21 @@ impl Stage {
 
     fn create_writer(&self) {
         let (table, Shape { types, keys, other_rows, .. }) = (self.table, &self.shape);
-        let column = self.shape.column.unwrap_or("json");
+        let (column, pooled) = (self.shape.column.unwrap_or("json"), self.payloads.len());
         let payloads = self.payloads.iter().map(|payload| literal(payload)).collect::<Vec<_>>().join(",");
         self.sql.execute(&format!(
-            "create table pool as select array[{payloads}]::{column}[] as payloads;
+            "create table pool (payload {column}, place bigint primary key);
+             insert into pool select * from unnest(array[{payloads}]::{column}[]) with ordinality;
+             analyze pool;
              create table other (n bigint, filler text);
              create procedure write(first bigint, last bigint, per_commit int) language plpgsql as $$
-             declare payloads {column}[] := (select pool.payloads from pool);
              begin
+               set plan_cache_mode = force_generic_plan;
+               set jit = off;
                for start in first..last by per_commit loop
                  insert into {table} (id, type, key, payload)
                  select lpad(to_hex(n), 32, '0')::uuid, 'event' || n % {types}, 'order-' || n % {keys},
-                        payloads[1 + n % cardinality(payloads)]
+                        (select payload from pool where place = 1 + n % {pooled})
                  from generate_series(start, least(start + per_commit - 1, last)) n;
                  if {other_rows} > 0 then
                    insert into other select n, repeat('x', 100) from generate_series(1, per_commit * {other_rows}) n;
