@@ -3,7 +3,7 @@
 use super::{Cluster, Reader, Span};
 use crate::{
     batch::TopicState,
-    checkpoint::Checkpoint,
+    checkpoint::{Checkpoint, Phase},
     config::Delivery,
     error::{Error, Refusal, Result},
     stored,
@@ -22,6 +22,16 @@ pub fn peek(cluster: &Cluster) -> Result<Option<Checkpoint>> {
 /// The last checkpoint. Once the ring has been fenced, no later one can appear.
 pub fn latest(cluster: &Cluster) -> Result<Option<Checkpoint>> {
     read(cluster, Cluster::settled)
+}
+
+/// Waits for an open transaction only where its outcome matters: one that a killed relay left stays open until it
+/// times out, and `setup` often runs just before that relay's successor. What `setup` starts, it checks once fenced.
+pub fn for_setup(cluster: &Cluster, has_slot: bool) -> Result<Option<Checkpoint>> {
+    match peek(cluster)? {
+        Some(checkpoint) if checkpoint.phase == Phase::Streaming => Ok(Some(checkpoint)),
+        None if !has_slot => Ok(None),
+        _ => latest(cluster),
+    }
 }
 
 /// Whether one of the relay's own topics exists. One that could lose or reorder records is refused.

@@ -62,7 +62,8 @@ impl Setup {
         let server = replication.server().await?;
         let slot = self.database.slot().await?;
         let cluster = self.cluster.clone();
-        let checkpoint = blocking(move || checkpoints::latest(&cluster)).await?;
+        let has_slot = slot.is_some();
+        let checkpoint = blocking(move || checkpoints::for_setup(&cluster, has_slot)).await?;
         let source = Source::of(&server, &name);
         match (&checkpoint, &slot) {
             (None, Some(_)) => return Err(resume::no_checkpoint(&self.config.checkpoint_topic(), &name)),

@@ -36,7 +36,7 @@ fn setup_may_be_repeated_and_raced_without_skipping_a_row() {
 
 #[test]
 fn a_killed_setup_can_be_run_again_and_until_then_nothing_runs() {
-    for point in ["before_commit:1", "setup_begun:1", "setup_slot_created:1", "before_commit:2"] {
+    for point in ["before_commit:1", "setup_begun:1", "setup_slot_created:1", "after_commit:2"] {
         let world = World::bare();
         world.configure(THREE_PARTITIONS);
         run(world.command(&["setup"]).env("OUTBOXD_CRASH_AT", point)).exits(-1);
@@ -47,6 +47,17 @@ fn a_killed_setup_can_be_run_again_and_until_then_nothing_runs() {
         let _relay = world.start();
         assert_exactly_once(&world);
     }
+}
+
+#[test]
+fn setup_does_not_wait_for_the_transaction_that_a_killed_relay_left_open() {
+    let world = numbered(World::bare());
+    world.configure("kafka.properties.'transaction.timeout.ms' = 900_000");
+    world.order("order-1");
+    spawn_crashing_at(&world, "before_commit:2").wait().exits(-1);
+    world.setup();
+    let _relay = world.start();
+    assert_exactly_once(&world);
 }
 
 #[test]
