@@ -35,10 +35,11 @@ pub enum Refusal {
     FormatUnknown,
     Unfinished,
     UnsafeSetting,
+    TakeOverUnproved,
 }
 
 impl Refusal {
-    pub const ALL: [Self; 10] = [
+    pub const ALL: [Self; 11] = [
         Self::SlotLost,
         Self::SlotAhead,
         Self::CheckpointLost,
@@ -49,6 +50,7 @@ impl Refusal {
         Self::FormatUnknown,
         Self::Unfinished,
         Self::UnsafeSetting,
+        Self::TakeOverUnproved,
     ];
 
     pub fn id(self) -> &'static str {
@@ -63,6 +65,7 @@ impl Refusal {
             Self::FormatUnknown => "FORMAT_UNKNOWN",
             Self::Unfinished => "UNFINISHED",
             Self::UnsafeSetting => "UNSAFE_SETTING",
+            Self::TakeOverUnproved => "TAKE_OVER_UNPROVED",
         }
     }
 }

@@ -1,7 +1,7 @@
 //! Debezium's outbox router on one Kafka Connect worker. It passes the JSON through unparsed.
 
-use serde_json::{Map, Value};
-use testbed::{Jvm, Port, Process, http, wait_until};
+use serde_json::Value;
+use testbed::{Jvm, Port, Process, connect};
 
 use crate::plan::Contender;
 use crate::rig::{Rig, on_relay_host, relay_address, server_address};
@@ -30,17 +30,11 @@ pub fn launch(rig: &Rig, stage: &Stage, contender: Contender) -> Process {
     let is_first_start = !stage.world.dir.join("worker.properties").exists();
     let listener = format!("http://{}:{}", relay_address(), Port::reserve());
     let file = stage.world.dir.write("worker.properties", worker(rig, stage, contender, &listener));
-    let mut java = Jvm::FullSpeed.command(&["kafka", "debezium"]);
-    java.args(["-Xmx2g", "org.apache.kafka.connect.cli.ConnectDistributed"]).arg(file);
+    let java = connect::worker_command(Jvm::FullSpeed, &file);
     let process = Process::start("Kafka Connect", &mut on_relay_host(java));
     if is_first_start {
         let (url, config) = (format!("{listener}/connectors/outbox/config"), connector(stage, contender));
-        wait_until("Kafka Connect to accept the connector", || {
-            process.assert_running();
-            let Some(response) = http::request("PUT", &url, Some(&config)) else { return false };
-            assert_ne!(response.status, 400, "{}", response.body);
-            response.status < 300
-        });
+        connect::request(&process, "PUT", &url, Some(&config));
     }
     process
 }
@@ -48,23 +42,9 @@ pub fn launch(rig: &Rig, stage: &Stage, contender: Contender) -> Process {
 fn worker(rig: &Rig, stage: &Stage, contender: Contender, listener: &str) -> String {
     let (name, brokers, replicas) = (&stage.world.name, rig.kafka.bootstrap(), rig.brokers);
     let exactly_once = if contender.is_exactly_once() { "enabled" } else { "disabled" };
-    format!(
-        "bootstrap.servers={brokers}
-         listeners={listener}
-         group.id={name}
-         plugin.discovery=service_load
-         exactly.once.source.support={exactly_once}
-         key.converter=org.apache.kafka.connect.storage.StringConverter
-         value.converter=org.apache.kafka.connect.storage.StringConverter
-         config.storage.topic={name}.connect-config
-         config.storage.replication.factor={replicas}
-         offset.storage.topic={name}.connect-offsets
-         offset.storage.replication.factor={replicas}
-         offset.storage.partitions=1
-         status.storage.topic={name}.connect-status
-         status.storage.replication.factor={replicas}
-         status.storage.partitions=1"
-    )
+    connect::worker_properties(name, brokers, replicas, listener)
+        + "exactly.once.source.support="
+        + exactly_once
 }
 
 fn connector(stage: &Stage, contender: Contender) -> Value {
@@ -97,6 +77,5 @@ fn connector(stage: &Stage, contender: Contender) -> Value {
          transforms.outbox.route.topic.replacement={name}.${{routedByValue}}
          {tuning}"
     );
-    let pairs = settings.lines().filter_map(|line| line.trim().split_once('='));
-    pairs.map(|(name, value)| (name.into(), value.into())).collect::<Map<_, _>>().into()
+    connect::connector_json(&settings)
 }

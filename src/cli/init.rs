@@ -10,7 +10,10 @@ use super::{
     Global,
     output::{self, Outcome},
 };
-use crate::error::{Error, Result};
+use crate::{
+    error::{Error, Result},
+    ops::from_table::from_table,
+};
 
 const CONFIG: &str = include_str!("init.toml");
 const CONTRACT: [(&str, &str); 3] = [
@@ -21,17 +24,28 @@ const CONTRACT: [(&str, &str); 3] = [
 
 /// Write outboxd.toml and a first contract; existing files are left alone
 #[derive(clap::Args)]
-#[command(after_help = "Example:\n  outboxd init")]
-pub struct Args {}
+#[command(after_help = "Examples:\n  outboxd init\n  outboxd init --from-table public.outbox")]
+pub struct Args {
+    /// Map this existing table, written as in SQL, instead; reads its columns from DATABASE_URL
+    #[arg(long, value_name = "NAME")]
+    from_table: Option<String>,
+}
 
 #[derive(Default, Serialize)]
 struct Report {
     written: Vec<PathBuf>,
     kept: Vec<PathBuf>,
+    #[serde(skip)]
+    is_draft: bool,
 }
 
-pub fn run(_: Args, global: &Global) -> Result<Outcome> {
+pub async fn run(args: Args, global: &Global) -> Result<Outcome> {
     let mut report = Report::default();
+    if let Some(table) = &args.from_table {
+        report.create(&global.config, &from_table(table).await?)?;
+        report.is_draft = true;
+        return output::report(&report, global.json).map(|()| Outcome::Fine);
+    }
     report.create(&global.config, CONFIG)?;
     let schemas = global.config.with_file_name("schemas");
     if fs::read_dir(&schemas).is_ok_and(|mut entries| entries.next().is_some()) {
@@ -67,6 +81,9 @@ impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.written.iter().try_for_each(|path| writeln!(f, "wrote {}", path.display()))?;
         self.kept.iter().try_for_each(|path| writeln!(f, "kept {}, which already exists", path.display()))?;
+        if self.is_draft {
+            return f.write_str("next: settle the comments in the configuration, and run `outboxd setup`");
+        }
         f.write_str(
             "next: set DATABASE_URL, check the addresses in the configuration, and run `outboxd setup`",
         )

@@ -1,6 +1,7 @@
 //! The command line: one file per verb, each of which parses, calls and prints.
 
 mod completions;
+mod import;
 mod init;
 pub mod output;
 mod run;
@@ -79,17 +80,19 @@ enum Verb {
     Setup(setup::Args),
     Run(run::Args),
     Tail(tail::Args),
+    Import(import::Args),
     Teardown(teardown::Args),
     Completions(completions::Args),
 }
 
 async fn dispatch(verb: Verb, global: &Global) -> Result<Outcome> {
     match verb {
-        Verb::Init(args) => init::run(args, global),
+        Verb::Init(args) => init::run(args, global).await,
         Verb::Schema(args) => schema::run(args, global).await,
         Verb::Setup(args) => setup::run(args, global).await,
         Verb::Run(args) => run::run(args, global).await,
         Verb::Tail(args) => tail::run(args, global).await,
+        Verb::Import(args) => import::run(args, global),
         Verb::Teardown(args) => teardown::run(args, global).await,
         Verb::Completions(args) => completions::run(args),
     }

@@ -4,7 +4,7 @@ use super::{
 };
 use crate::{
     error::Result,
-    ops::{provision::Instructions, setup},
+    ops::{provision::Instructions, setup, take_over::TakeOver},
 };
 
 /// Create the SQL objects, publication, slot, topics and first checkpoint; safe to repeat
@@ -17,6 +17,12 @@ pub struct Args {
     /// Never publish the rows that are already in the table
     #[arg(long, conflicts_with = "print")]
     skip_existing: bool,
+    /// Go on where a stopped Debezium connector left off: its URL in Kafka Connect, or a file with its offsets
+    #[arg(long, value_name = "CONNECTOR", conflicts_with_all = ["print", "skip_existing"])]
+    take_over: Option<String>,
+    /// Take all before the connector's offset and its slot as published, where that cannot be checked
+    #[arg(long, requires = "take_over")]
+    assume_published: bool,
 }
 
 pub async fn run(args: Args, global: &Global) -> Result<Outcome> {
@@ -24,7 +30,10 @@ pub async fn run(args: Args, global: &Global) -> Result<Outcome> {
     if args.print {
         output::report(&Instructions::new(&config)?, global.json)?;
     } else {
-        let options = setup::Options { skip_existing: args.skip_existing };
+        let take_over = args
+            .take_over
+            .map(|it| TakeOver { connector: it.into(), assume_published: args.assume_published });
+        let options = setup::Options { skip_existing: args.skip_existing, take_over };
         output::report(&setup::setup(config, &options).await?, global.json)?;
     }
     Ok(Outcome::Fine)

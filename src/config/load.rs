@@ -17,7 +17,7 @@ type Flaw = (Option<Range<usize>>, String, String);
 /// Settings of type [`super::Secret`], which keep their `${...}` until each use.
 const EXPANDED_AT_USE: [&str; 8] = [
     "postgres.url",
-    "postgres.password_command",
+    "postgres.password",
     "kafka.token_command",
     "kafka.properties",
     "registry.url",

@@ -7,7 +7,7 @@ mod values;
 use std::{collections::BTreeMap, net::SocketAddr, path::PathBuf};
 
 use serde::Deserialize;
-pub use values::{Mapping, Period, Secret, check_topic_name};
+pub use values::{Mapping, Period, Secret, check_topic_name, spellings};
 
 #[derive(Debug, Clone, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -45,6 +45,8 @@ pub struct Postgres {
     pub url: Secret,
     pub slot: Option<String>,
     pub publication: Option<String>,
+    /// In place of one in `url`, where it would have to be escaped.
+    pub password: Option<Secret>,
     /// A shell command that prints the password; run for each connection.
     pub password_command: Option<Secret>,
 }
@@ -196,6 +198,17 @@ pub struct Passthrough {
     pub key_format: WireText,
     #[serde(default)]
     pub value_format: WireText,
+    pub debezium: Option<Debezium>,
+}
+
+/// Makes passthrough follow Debezium's router and Connect's JSON converter, which writes a NULL as `null`.
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(deny_unknown_fields, default)]
+pub struct Debezium {
+    pub tombstone_on_empty_payload: bool,
+    /// Connect's schema, as JSON, to write around each `json-string`.
+    pub key_schema: Option<String>,
+    pub value_schema: Option<String>,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize)]

@@ -97,3 +97,12 @@ pub fn check_topic_name(name: &str) -> Result<(), &'static str> {
         Ok(())
     }
 }
+
+/// The texts that a value of `outbox.only` stands for: its own, or those of a list's items.
+pub fn spellings(value: &toml::Value) -> Vec<String> {
+    match value {
+        toml::Value::String(text) => vec![text.clone()],
+        toml::Value::Array(values) => values.iter().flat_map(spellings).collect(),
+        other => vec![other.to_string()],
+    }
+}

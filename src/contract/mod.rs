@@ -8,6 +8,7 @@ mod decode;
 mod decoder;
 mod encode;
 mod finding;
+mod infer;
 mod json;
 mod parallel;
 mod registry;
@@ -27,6 +28,7 @@ pub use compare::Level;
 pub use decoder::Decoder;
 pub use encode::Plan;
 use finding::Finding;
+pub use infer::infer;
 pub use route::{Only, Router, id_header};
 use tree::Tree;
 
@@ -55,7 +57,7 @@ impl Contracts {
         let contracts =
             if folder.exists() { Self::read(folder, None)? } else { Self { catalog: Catalog::default() } };
         match &config.passthrough {
-            Some(settings) => drop(route::template(config, settings)?),
+            Some(settings) => route::check_passthrough(config, settings)?,
             None if contracts.iter().next().is_none() => {
                 let fix = "add one as `outboxd init` does, correct `schemas`, or set [passthrough] to send rows as they are";
                 return Err(Error::usage(format!("there is no contract in {}", folder.display()), fix));

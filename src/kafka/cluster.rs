@@ -2,11 +2,14 @@
 
 use std::{
     collections::BTreeMap,
-    sync::Arc,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
     time::{Duration, Instant},
 };
 
-use rdkafka::{Offset, TopicPartitionList, error::RDKafkaErrorCode as Code};
+use rdkafka::{Offset, TopicPartitionList, error::RDKafkaErrorCode as Code, producer::Producer as _};
 
 use super::{
     admin,
@@ -21,6 +24,9 @@ use crate::{
 
 /// Longer than a dead producer's transaction can stay open with Kafka's default time-out.
 const OPEN_TRANSACTION_PATIENCE: Duration = Duration::from_secs(90);
+
+/// How long the stream waits for a topic that the broker may be creating.
+const AUTO_CREATION_PATIENCE: Duration = Duration::from_secs(2);
 
 #[derive(Clone)]
 pub struct Cluster {
@@ -119,6 +125,31 @@ impl Cluster {
 
     pub fn describe_one(&self, name: &str) -> Result<TopicState> {
         Ok(self.describe([name.to_owned()])?.remove(name).unwrap_or(TopicState::Missing))
+    }
+
+    /// Describes a topic after asking for it as Java's producer does, which creates it where the broker is set to.
+    pub fn ask_for(&self, name: &str) -> Result<TopicState> {
+        static HAS_WAITED_IN_VAIN: AtomicBool = AtomicBool::new(false);
+
+        let mut state = self.describe_one(name)?;
+        if state != TopicState::Missing {
+            return Ok(state);
+        }
+        let settings = settings::build(&self.config, &[("allow.auto.create.topics", "true")])?;
+        Producer::new(&self.config, &settings)?
+            .client()
+            .fetch_metadata(Some(name), PATIENCE)
+            .map_err(|cause| self.client.context().unavailable(&format!("ask for `{name}`"), cause))?;
+        // The answer is the same whether or not the broker has begun to create it. A topic that comes too late
+        // is found while its events are held.
+        let deadline = Instant::now() + AUTO_CREATION_PATIENCE;
+        while state == TopicState::Missing
+            && !HAS_WAITED_IN_VAIN.fetch_or(Instant::now() > deadline, Ordering::Relaxed)
+        {
+            std::thread::sleep(Duration::from_millis(20));
+            state = self.describe_one(name)?;
+        }
+        Ok(state)
     }
 
     /// Creates those that are missing, waits until they can be seen, and returns their names.

@@ -7,11 +7,11 @@ use std::{fmt, sync::Arc};
 
 use serde::Serialize;
 
-use super::provision;
+use super::{provision, take_over::TakeOver};
 use crate::{
     checkpoint::{Checkpoint, Existing, Phase, Source},
     config::Config,
-    contract::Contracts,
+    contract::{Contracts, Router},
     crash,
     error::{Error, Result},
     kafka::{Cluster, HeldLog, blocking, checkpoints},
@@ -22,9 +22,10 @@ use crate::{
     report::Finding,
 };
 
-#[derive(Debug, Clone, Default)]
+#[derive(Clone, Default)]
 pub struct Options {
     pub skip_existing: bool,
+    pub take_over: Option<TakeOver>,
 }
 
 #[derive(Debug, Default, Serialize)]
@@ -65,6 +66,13 @@ impl Setup {
         let has_slot = slot.is_some();
         let checkpoint = blocking(move || checkpoints::for_setup(&cluster, has_slot)).await?;
         let source = Source::of(&server, &name);
+        preflight::columns(&self.config, &self.contracts, &self.database).await?;
+        self.database.check_only().await?;
+        if let Some(take_over) = &options.take_over
+            && checkpoint.as_ref().is_none_or(|it| it.phase == Phase::Starting)
+        {
+            return self.take_over(take_over, source, checkpoint).await;
+        }
         match (&checkpoint, &slot) {
             (None, Some(_)) => return Err(resume::no_checkpoint(&self.config.checkpoint_topic(), &name)),
             (None, None) => {}
@@ -88,12 +96,26 @@ impl Setup {
     }
 
     async fn create_objects(&mut self) -> Result<()> {
-        preflight::columns(&self.config, &self.contracts, &self.database).await?;
         self.report.created.extend(self.database.install().await?);
         preflight::publication(&self.database).await?;
         let (cluster, topics) = (self.cluster.clone(), provision::topics(&self.config, &self.contracts));
         let created = blocking(move || cluster.create_missing(&topics)).await?;
         self.report.created.extend(created.into_iter().map(|topic| format!("topic {topic}")));
+        Ok(())
+    }
+
+    async fn take_over(
+        &mut self,
+        take_over: &TakeOver,
+        source: Source,
+        expected: Option<Checkpoint>,
+    ) -> Result<()> {
+        let router = Router::new(&self.config, &self.contracts).await?;
+        let mut proof = take_over.prove(&self.database, &self.cluster, router, source).await?;
+        self.report.findings.append(&mut proof.findings);
+        self.create_objects().await?;
+        let at = proof.adopt(&self.cluster, expected).await?;
+        self.report.created.push(format!("first checkpoint, where Debezium stopped ({at})"));
         Ok(())
     }
 

@@ -30,7 +30,7 @@ pub async fn dial(config: &Postgres, mode: Mode) -> Result<Session> {
     let settings = Settings::from_environment(&config.url.reveal()?)?;
     let password = match &config.password_command {
         Some(command) => Some(secret_from("postgres.password_command", command).await?),
-        None => None,
+        None => config.password.as_ref().map(|password| password.reveal()).transpose()?,
     };
     let mut hosts = settings.hosts.clone();
     if settings.text("load_balance_hosts") == "random" {

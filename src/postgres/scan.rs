@@ -13,7 +13,7 @@ use super::{
     table::{identifier, literal},
 };
 use crate::{
-    config::Mapping,
+    config::{Mapping, spellings},
     error::{Error, Result},
     event::{Column, ColumnKind, Micros, Row},
 };
@@ -34,6 +34,10 @@ pub struct Selection<'a> {
     pub id: Option<&'a str>,
     /// By `created_at`, then `id`, as far as those are columns.
     pub ordered: bool,
+    /// As spelt in the table.
+    pub event_type: Option<&'a str>,
+    /// Only this many, the newest first.
+    pub latest: Option<u32>,
 }
 
 /// Has a connection of its own, which ends with it.
@@ -72,13 +76,16 @@ impl Database {
                 conditions.push(format!("{} {operator} {}", self.created_at_sql(&columns)?, time_sql(bound)));
             }
         }
+        conditions.extend(selection.event_type.map(|name| self.type_sql(name)).transpose()?);
         conditions.extend(selection.condition.map(|condition| format!("({}\n)", without_where(condition))));
         let names: Vec<_> = columns.iter().map(|column| identifier(&column.name)).collect();
         let mut sql =
             format!("select {} from {} where {}", names.join(", "), self.table, conditions.join(" and "));
         let mapped = &self.config.outbox.columns;
         let order: Vec<_> = mapped.created_at.iter().chain([&mapped.id]).filter_map(column_sql).collect();
-        if selection.ordered && !order.is_empty() {
+        if let Some(count) = selection.latest {
+            sql += &format!(" order by {} limit {count}", self.newest_first_sql(&columns));
+        } else if selection.ordered && !order.is_empty() {
             sql += &format!(" order by {}", order.join(", "));
         }
 
@@ -109,24 +116,74 @@ impl Database {
     }
 
     pub(super) fn id_text_sql(&self) -> Result<String> {
+        self.text_sql(&self.config.outbox.columns.id).ok_or_else(|| {
+            Error::usage("events have no id to look up", "map `outbox.columns.id` to a column")
+        })
+    }
+
+    fn type_sql(&self, name: &str) -> Result<String> {
+        let event_type = match &self.config.outbox.columns.event_type {
+            Some(Mapping::Value(constant)) => Some(literal(constant)),
+            mapping => mapping.as_ref().and_then(|mapping| self.text_sql(mapping)),
+        };
+        event_type.map(|event_type| format!("{event_type} = {}", literal(name))).ok_or_else(|| {
+            Error::usage(
+                "the rows have no type",
+                "set `type` under [outbox.columns] to a column or a constant",
+            )
+        })
+    }
+
+    /// `None` for a constant.
+    fn text_sql(&self, mapping: &Mapping) -> Option<String> {
         let columns = &self.config.outbox.columns;
         let document = columns.envelope.as_deref().map(identifier).or_else(|| column_sql(&columns.payload));
-        match (&columns.id, document) {
-            (Mapping::Column(name), _) => Ok(format!("{}::text", identifier(name))),
+        match (mapping, document) {
+            (Mapping::Column(name), _) => Some(format!("{}::text", identifier(name))),
             (Mapping::Payload(pointer), Some(document)) => {
                 let step = |step: &str| literal(&step.replace("~1", "/").replace("~0", "~"));
                 let path: Vec<_> = pointer.split('/').skip(1).map(step).collect();
-                Ok(format!("({document}::json #>> array[{}]::text[])", path.join(", ")))
+                Some(format!("({document}::json #>> array[{}]::text[])", path.join(", ")))
             }
-            _ => Err(Error::usage("events have no id to look up", "map `outbox.columns.id` to a column")),
+            _ => None,
+        }
+    }
+
+    /// By time, else by a counter, else by when each row was last written.
+    fn newest_first_sql(&self, columns: &[Column]) -> String {
+        let is_counter = |column: &&Column| {
+            column.kind == ColumnKind::Number
+                && self.config.outbox.columns.id == Mapping::Column(column.name.clone())
+        };
+        let counter = || columns.iter().find(is_counter).map(|column| identifier(&column.name));
+        self.created_at_sql(columns)
+            .ok()
+            .or_else(counter)
+            .map_or("age(xmin)".into(), |column| column + " desc")
+    }
+
+    /// Refuses a value in `outbox.only` that its column cannot hold, which would silently match no row.
+    pub async fn check_only(&self) -> Result<()> {
+        if self.config.outbox.only.is_empty() {
+            return Ok(());
+        }
+        let trial = format!("select from {} where {} limit 0", self.table, self.only_sql());
+        let outcome = self.session.patiently(self.session.client.batch_execute(&trial)).await?;
+        match outcome.as_ref().err().and_then(|error| error.as_db_error()) {
+            Some(refusal) if refusal.code().code().starts_with("22") => Err(Error::usage(
+                format!("`outbox.only` does not fit {}: {}", self.table, refusal.message()),
+                "give each column a value of its own type",
+            )),
+            _ => Ok(()),
         }
     }
 
     /// True of the rows that are events.
     pub(super) fn only_sql(&self) -> String {
         let tests = self.config.outbox.only.iter().map(|(column, value)| {
-            let value = value.as_str().map_or_else(|| value.to_string(), str::to_owned);
-            format!("{} = {}", identifier(column), literal(&value))
+            let values: Vec<_> =
+                spellings(value).iter().map(|it| literal(it)).chain(["null".into()]).collect();
+            format!("{} in ({})", identifier(column), values.join(", "))
         });
         tests.chain(["true".into()]).collect::<Vec<_>>().join(" and ")
     }

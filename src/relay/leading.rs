@@ -25,7 +25,7 @@ use crate::{
     crash,
     error::{Error, Kind, Refusal, Result},
     event::Wal,
-    kafka::{HeldLog, blocking},
+    kafka::{Cluster, HeldLog, blocking},
     position::Lsn,
     postgres::{Database, Stream},
     source::Sighting,
@@ -213,7 +213,12 @@ impl Leader {
     async fn take(&mut self, wal: &Wal) -> Result<()> {
         while let Some(topic) = self.tracker.take(wal)? {
             let (cluster, name) = (self.outlet.cluster.clone(), topic.clone());
-            let state = blocking(move || cluster.describe_one(&name)).await?;
+            let describe = if self.tracker.packer.is_passing_through() {
+                Cluster::ask_for
+            } else {
+                Cluster::describe_one
+            };
+            let state = blocking(move || describe(&cluster, &name)).await?;
             self.tracker.packer.learn(&topic, &state);
         }
         Ok(())

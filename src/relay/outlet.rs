@@ -96,6 +96,10 @@ impl Broker for Outlet {
     fn describe(&self, topic: &str) -> Result<TopicState> {
         self.cluster.describe_one(topic)
     }
+
+    fn ask_for(&self, topic: &str) -> Result<TopicState> {
+        self.cluster.ask_for(topic)
+    }
 }
 
 impl Quarantine for HeldLog {

@@ -1,6 +1,7 @@
 //! All integration tests, as one binary. Those that need servers start them through `testbed`.
 
 mod inventory;
+mod migration;
 mod postgres;
 mod relay;
 mod servers;

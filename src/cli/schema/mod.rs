@@ -1,6 +1,7 @@
 //! `outboxd schema`: the verbs on contracts.
 
 mod encode;
+mod infer;
 
 use std::path::PathBuf;
 
@@ -18,10 +19,12 @@ pub struct Args {
 #[derive(clap::Subcommand)]
 enum Verb {
     Encode(encode::Args),
+    Infer(infer::Args),
 }
 
 pub async fn run(args: Args, global: &Global) -> Result<Outcome> {
     match args.verb {
+        Verb::Infer(args) => infer::run(args, global).await,
         Verb::Encode(args) => encode::run(args, global),
     }
 }

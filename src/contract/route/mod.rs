@@ -21,7 +21,7 @@ use headers::{Facts, HeaderPlan};
 pub use headers::{data_schema_suffix, id_header};
 use jiff::tz::TimeZone;
 use passthrough::{Passthrough, write_cell};
-pub use passthrough::{check_event_topic, template};
+pub use passthrough::{check_event_topic, check_passthrough, template};
 pub use table::Only;
 use table::Table;
 use view::{Layout, Take, View, bad_row};
@@ -185,13 +185,11 @@ impl Route for Router {
             }
             Destination::Passthrough(passthrough) => {
                 passthrough.write_topic(view, &mut record.topic)?;
-                record.value.set_null();
-                if let Some(payload) = table.payload(view)? {
-                    write_cell(&payload, passthrough.value_format, record.value.start())?;
-                    let is_json =
-                        payload.kind == ColumnKind::Json || passthrough.value_format == WireText::JsonString;
-                    facts.media_type = is_json.then_some(JSON);
-                }
+                let payload = table.payload(view)?;
+                passthrough.value.write(payload.as_ref(), &mut record.value)?;
+                let is_json = passthrough.value.format == WireText::JsonString
+                    || payload.is_some_and(|payload| payload.kind == ColumnKind::Json);
+                facts.media_type = record.value.get().and(is_json.then_some(JSON));
                 facts.event_type = event_type.as_ref().map_or(&record.topic, Cell::spelt);
             }
         }
@@ -252,8 +250,8 @@ impl Routes {
         destination: Option<&Destination>,
         key: &mut Nullable,
     ) -> Result<(), Fault> {
-        let mut write = |cell: Option<Cell>, format| match cell {
-            Some(cell) => write_cell(&cell, format, key.start()),
+        let mut write = |cell: Option<Cell>| match cell {
+            Some(cell) => write_cell(&cell, WireText::Raw, key.start()),
             None => {
                 key.set_null();
                 Ok(())
@@ -266,16 +264,16 @@ impl Routes {
                     Some(Cell { kind: ColumnKind::Json, .. }) if matches!(take, Take::Pointer(_)) => {
                         Err(bad_row("the key is an object or an array"))
                     }
-                    cell => write(cell, WireText::Raw),
+                    cell => write(cell),
                 }
             }
             Some(Destination::Passthrough(passthrough)) => {
-                write(self.table.key(view)?, passthrough.key_format)
+                passthrough.key.write(self.table.key(view)?.as_ref(), key)
             }
             None if !self.table.has_key() && self.types.iter().any(|contract| contract.key.is_some()) => {
                 Err(bad_row("only the row's contract could say what its key is"))
             }
-            _ => write(self.table.key(view)?, WireText::Raw),
+            _ => write(self.table.key(view)?),
         }
     }
 }

@@ -5,16 +5,63 @@ use std::io::Write;
 use super::view::{Layout, Take, View, bad_row};
 use crate::{
     config::{self, Config, Mapping, WireText, check_topic_name},
-    contract::encode::Cell,
+    contract::{encode::Cell, json::Json},
     error::{Error, Result},
-    event::{Cause, ColumnKind, Fault},
+    event::{Cause, ColumnKind, Fault, Nullable},
 };
 
 pub struct Passthrough {
     topic: Vec<Take>,
     prefix: String,
-    pub key_format: WireText,
-    pub value_format: WireText,
+    pub key: Converter,
+    pub value: Converter,
+}
+
+/// How a key or a value is written.
+pub struct Converter {
+    pub format: WireText,
+    /// What comes before the JSON, when a schema goes with it.
+    opening: Option<String>,
+    writes_null: bool,
+    blank_is_tombstone: bool,
+}
+
+impl Converter {
+    fn new(part: &str, format: WireText, schema: Option<&String>, is_debezium: bool) -> Result<Self> {
+        if let Some(schema) = schema
+            && (format != WireText::JsonString || Json::parse(schema).is_err())
+        {
+            return Err(Error::usage(
+                format!("`passthrough.debezium.{part}_schema` is not valid"),
+                format!("write it as JSON, and set `passthrough.{part}_format` to \"json-string\""),
+            ));
+        }
+        let opening = schema.map(|schema| format!(r#"{{"schema":{schema},"payload":"#));
+        Ok(Self {
+            format,
+            opening,
+            writes_null: is_debezium && format == WireText::JsonString,
+            blank_is_tombstone: false,
+        })
+    }
+
+    #[inline]
+    pub fn write(&self, cell: Option<&Cell>, out: &mut Nullable) -> Result<(), Fault> {
+        // Java's `trim` takes control characters too.
+        let is_blank = |cell: &Cell| cell.text.bytes().all(|byte| byte <= b' ');
+        if (cell.is_none() && !self.writes_null) || (self.blank_is_tombstone && cell.is_none_or(is_blank)) {
+            out.set_null();
+            return Ok(());
+        }
+        let out = out.start();
+        out.extend(self.opening.iter().flat_map(|opening| opening.bytes()));
+        match cell {
+            Some(cell) => write_cell(cell, self.format, out)?,
+            None => out.extend(b"null"),
+        }
+        out.extend(self.opening.as_ref().map(|_| b'}'));
+        Ok(())
+    }
 }
 
 /// The constants and columns that a topic template is made of, `topic_prefix` first.
@@ -43,6 +90,10 @@ pub fn template(config: &Config, settings: &config::Passthrough) -> Result<Vec<M
     Ok(parts)
 }
 
+pub fn check_passthrough(config: &Config, settings: &config::Passthrough) -> Result<()> {
+    Passthrough::new(config, settings, &mut Layout::default()).map(drop)
+}
+
 /// As [`check_topic_name`], and no event may go where a relay or Kafka keeps its own state.
 pub fn check_event_topic(name: &str, prefix: &str) -> Result<(), &'static str> {
     let is_relays = name.strip_prefix(prefix).unwrap_or(name).starts_with("outboxd.")
@@ -56,8 +107,14 @@ pub fn check_event_topic(name: &str, prefix: &str) -> Result<(), &'static str> {
 impl Passthrough {
     pub fn new(config: &Config, settings: &config::Passthrough, layout: &mut Layout) -> Result<Self> {
         let topic = template(config, settings)?.iter().map(|part| layout.take(part)).collect();
-        let config::Passthrough { key_format, value_format, .. } = *settings;
-        Ok(Self { topic, prefix: config.kafka.topic_prefix.clone(), key_format, value_format })
+        let (debezium, is_debezium) =
+            (settings.debezium.clone().unwrap_or_default(), settings.debezium.is_some());
+        let key = Converter::new("key", settings.key_format, debezium.key_schema.as_ref(), is_debezium)?;
+        let value = Converter {
+            blank_is_tombstone: debezium.tombstone_on_empty_payload,
+            ..Converter::new("value", settings.value_format, debezium.value_schema.as_ref(), is_debezium)?
+        };
+        Ok(Self { topic, prefix: config.kafka.topic_prefix.clone(), key, value })
     }
 
     pub fn write_topic(&self, view: View, topic: &mut String) -> Result<(), Fault> {

@@ -2,7 +2,7 @@
 
 use super::view::{Layout, Take, View, bad_row};
 use crate::{
-    config::{Config, Mapping},
+    config::{Config, Mapping, spellings},
     contract::{encode::Cell, json::Json},
     event::{ColumnKind, Fault, Row},
 };
@@ -19,7 +19,7 @@ pub struct Table {
     key: Option<Take>,
 }
 
-/// `outbox.only` by itself, for callers that route nothing.
+/// `[outbox]` by itself, for callers that route nothing.
 pub struct Only(Table, Layout);
 
 impl Only {
@@ -31,6 +31,14 @@ impl Only {
     pub fn takes(&mut self, row: &Row) -> bool {
         self.0.is_event(self.1.view(row)).unwrap_or(true)
     }
+
+    /// The event as text, out of its envelope.
+    pub fn payload(&mut self, row: &Row) -> Option<String> {
+        let mut buffer = Vec::new();
+        let view = self.0.open(self.1.view(row), &mut buffer).ok()?;
+        let payload = self.0.payload(view).ok()?;
+        String::from_utf8(self.0.inside(view, payload.as_ref()).document?.into()).ok()
+    }
 }
 
 /// The payload's column, or the envelope's.
@@ -38,14 +46,6 @@ pub fn document_column(config: &Config) -> &str {
     match &config.outbox.columns.payload {
         Mapping::Column(name) => name,
         _ => config.outbox.columns.envelope.as_deref().unwrap_or_default(),
-    }
-}
-
-fn spellings(value: &toml::Value) -> Vec<String> {
-    match value {
-        toml::Value::String(text) => vec![text.clone()],
-        toml::Value::Array(values) => values.iter().flat_map(spellings).collect(),
-        other => vec![other.to_string()],
     }
 }
 

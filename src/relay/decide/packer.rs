@@ -69,6 +69,11 @@ impl<R: Route> Packer<R> {
         &self.topics
     }
 
+    /// Whether the row of the last [`Step::Describe`] has no contract.
+    pub fn is_passing_through(&self) -> bool {
+        self.record.contract.is_empty()
+    }
+
     /// Whether that was news.
     pub fn learn(&mut self, topic: &str, state: &TopicState) -> bool {
         self.topics.learn(topic, state, &mut self.checkpoint.partitions)

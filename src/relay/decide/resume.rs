@@ -103,7 +103,8 @@ pub fn no_checkpoint(topic: &str, slot: &str) -> Error {
             "the slot `{slot}` exists, but the topic `{topic}` holds no checkpoint to say what has been published"
         ),
         format!(
-            "check that kafka.brokers and kafka.topic_prefix are the ones used before; if they are, {RECOVER}"
+            "check that kafka.brokers and kafka.topic_prefix are the ones used before; if they are, {RECOVER}. \
+             If the slot is Debezium's, run `outboxd setup --take-over`"
         ),
     )
 }

@@ -19,6 +19,11 @@ use crate::{
 pub trait Broker {
     fn commit(&self, sealed: Sealed) -> Result<Published>;
     fn describe(&self, topic: &str) -> Result<TopicState>;
+
+    /// As `describe`, but a broker that creates topics by itself gets the chance to.
+    fn ask_for(&self, topic: &str) -> Result<TopicState> {
+        self.describe(topic)
+    }
 }
 
 /// The held topic.
@@ -71,7 +76,14 @@ pub fn with_topics<R: Route>(
 ) -> Result<Step> {
     loop {
         match step(packer) {
-            Step::Describe(topic) => drop(packer.learn(&topic, &broker.describe(&topic)?)),
+            Step::Describe(topic) => {
+                let state = if packer.is_passing_through() {
+                    broker.ask_for(&topic)
+                } else {
+                    broker.describe(&topic)
+                };
+                packer.learn(&topic, &state?);
+            }
             done => return Ok(done),
         }
     }

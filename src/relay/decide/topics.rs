@@ -35,12 +35,7 @@ impl Topics {
     }
 
     /// Takes in what the cluster says, and keeps the count to use in `recorded`. Tells whether that was news.
-    pub(super) fn learn(
-        &mut self,
-        name: &str,
-        state: &TopicState,
-        recorded: &mut BTreeMap<String, u32>,
-    ) -> bool {
+    pub fn learn(&mut self, name: &str, state: &TopicState, recorded: &mut BTreeMap<String, u32>) -> bool {
         let usable = match state {
             TopicState::Missing => Err("does not exist; create it, or run `outboxd setup`".into()),
             TopicState::Ready(info) if info.can_write != Some(false) => self.usable(name, info, recorded),
@@ -80,7 +75,7 @@ impl Topics {
     }
 
     /// `None` if the topic has not been learnt yet. Records without a key go where `spread` says.
-    pub(super) fn place(&self, record: &Record, spread: u32) -> Option<Result<(Arc<str>, i32), Fault>> {
+    pub fn place(&self, record: &Record, spread: u32) -> Option<Result<(Arc<str>, i32), Fault>> {
         let topic = match self.known.get(&record.topic)? {
             Ok(topic) => topic,
             Err(fault) => return Some(Err(fault.clone())),

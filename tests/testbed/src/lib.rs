@@ -5,6 +5,7 @@
 //! - Nothing here depends on outboxd, so what a test reads back is independent of the code under test.
 
 mod certificates;
+pub mod connect;
 pub mod http;
 mod kafka;
 mod port;
