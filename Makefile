@@ -1,9 +1,16 @@
 # Each target installs what it needs, or prints the line that does. See docs/development.md.
 
-.PHONY: test demo bench bench-quick lint check-deploy check-install build-tools
+.PHONY: test chaos soak demo bench bench-quick lint check-deploy check-install build-tools
 
 test: build-tools
 	cargo test --locked $(ARGS)
+
+# Takes SEED, EVENTS and FAULTS; for a long run add ARGS=--release.
+chaos: build-tools
+	cargo test --locked --test soak $(ARGS) -- chaos --nocapture
+
+soak: build-tools
+	cargo test --locked --release --test soak -- --skip chaos --nocapture --test-threads 1 $(ARGS)
 
 demo: build-tools
 	cargo build --locked --bin outboxd --example demo
