@@ -20,6 +20,9 @@ pub struct Checkpoint {
     pub source: Source,
     /// The last transaction that held an event. A history without it has lost published events.
     pub last_event: Option<Commit>,
+    /// How many events have been published. Only for statistics.
+    #[serde(default)]
+    pub events: u64,
     /// On the server's clock: no transaction before `next` committed later than this.
     pub clock: Micros,
     /// [`Sighting::publication`] when the relay was set up or last recovered.
@@ -96,6 +99,7 @@ impl Checkpoint {
             next: Position::default(),
             source,
             last_event: None,
+            events: 0,
             clock: sighting.now,
             publication: sighting.publication.clone(),
             partitions: BTreeMap::new(),

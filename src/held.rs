@@ -19,7 +19,7 @@ use crate::{
 };
 
 /// Well under the smallest `max.message.bytes` in common use.
-const CHUNK_BYTES: usize = 200_000;
+pub const CHUNK_BYTES: usize = 200_000;
 
 /// A record for the held topic; no value makes it a tombstone.
 #[derive(Debug, Clone, PartialEq, Eq)]

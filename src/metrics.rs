@@ -1,17 +1,18 @@
 //! What the relay shows at `/metrics`. Labels come from contracts and fixed lists only, so they are bounded.
 
-use std::sync::atomic::AtomicU64;
+use std::sync::atomic::{AtomicI64, AtomicU64, Ordering::Relaxed};
 
 use prometheus_client::{
     metrics::{counter::Counter, family::Family, gauge::Gauge, histogram::Histogram},
     registry::{Metric, Registry},
 };
 
-use crate::event::Cause;
+use crate::event::{Cause, Micros};
 
 type Label = [(&'static str, String); 1];
 
-pub type Seconds = Gauge<f64, AtomicU64>;
+/// NaN while it is unknown.
+pub type Measure = Gauge<f64, AtomicU64>;
 
 pub struct Metrics {
     registry: Registry,
@@ -24,6 +25,13 @@ pub struct Metrics {
     pub stream_held: Gauge,
     pub topics_grown: Gauge,
     pub contracts_stale: Gauge,
+    pub postgres_up: Gauge,
+    pub slot_lost: Gauge,
+    pub oldest_age: Measure,
+    pub wal_retained: Measure,
+    pub wal_safe: Measure,
+    /// The commit time of the last event published since the monitor last asked, or zero.
+    published: AtomicI64,
     events: Family<Label, Counter>,
     held: Family<Label, Gauge>,
 }
@@ -63,9 +71,26 @@ impl Default for Metrics {
             stream_held: gauge(r, "stream_held", "1 while the quarantine is full or holds an unreadable key"),
             topics_grown: gauge(r, "topics_grown", "Topics with new partitions that no key is placed on yet"),
             contracts_stale: gauge(r, "contracts_stale", "1 while changed contracts could not be loaded"),
+            postgres_up: gauge(r, "postgres_up", "1 while the Postgres primary answers"),
+            slot_lost: gauge(r, "slot_lost", "1 if the slot is gone or invalidated"),
+            oldest_age: add(
+                r,
+                "oldest_unpublished_age_seconds",
+                "How long the oldest event that is neither published nor held has waited",
+                Measure::default(),
+            ),
+            wal_retained: add(r, "wal_retained_bytes", "WAL that the slot keeps", Measure::default()),
+            wal_safe: add(
+                r,
+                "wal_safe_bytes",
+                "WAL that may be written before the slot is lost",
+                Measure::default(),
+            ),
+            published: AtomicI64::default(),
             registry,
         };
         metrics.set_held(|_| 0);
+        metrics.forget_slot();
         metrics
     }
 }
@@ -88,6 +113,21 @@ impl Metrics {
         for cause in Cause::ALL {
             self.held.get_or_create(&[("cause", cause.name().to_owned())]).set(count(cause) as i64);
         }
+    }
+
+    pub fn forget_slot(&self) {
+        for measure in [&self.oldest_age, &self.wal_retained, &self.wal_safe] {
+            measure.set(f64::NAN);
+        }
+    }
+
+    pub fn note_published(&self, commit_time: Micros) {
+        self.published.store(commit_time, Relaxed);
+    }
+
+    /// The last time noted since the last call.
+    pub fn take_published(&self) -> Option<Micros> {
+        Some(self.published.swap(0, Relaxed)).filter(|&time| time != 0)
     }
 
     /// In the OpenMetrics text format.

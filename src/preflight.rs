@@ -4,6 +4,7 @@ use crate::{
     config::Config,
     contract::Contracts,
     error::{Error, Kind, Refusal, Result},
+    kafka::{Cluster, blocking, checks},
     postgres::Database,
     report::Finding,
 };
@@ -25,6 +26,19 @@ pub async fn server(database: &Database) -> Result<Vec<Finding>> {
     // A lost slot has a refusal of its own, and `recover` must get past it.
     findings.retain(|finding| finding.rule != Refusal::SlotLost.id());
     refuse_on(findings, Kind::Refused(Refusal::UnsafeSetting))
+}
+
+/// What this user may not do in Kafka.
+pub async fn kafka_access(cluster: &Cluster, contracts: Option<&Contracts>) -> Result<checks::Access> {
+    let topics = contracts.map(|contracts| contracts.topics(cluster.config())).unwrap_or_default();
+    let cluster = cluster.clone();
+    blocking(move || checks::access(&cluster, &topics)).await
+}
+
+/// Refuses a cluster on which the relay could not work, naming every missing grant. Otherwise gives the findings.
+pub async fn kafka(cluster: &Cluster, contracts: &Contracts) -> Result<Vec<Finding>> {
+    let access = kafka_access(cluster, Some(contracts)).await?;
+    if access.is_fatal { refuse_on(access.findings, Kind::Usage) } else { Ok(access.findings) }
 }
 
 /// Refuses a publication that does not carry every insert into the outbox.

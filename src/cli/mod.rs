@@ -1,12 +1,14 @@
 //! The command line: one file per verb, each of which parses, calls and prints.
 
 mod completions;
+mod doctor;
 mod import;
 mod init;
 pub mod output;
 mod run;
 mod schema;
 mod setup;
+mod status;
 mod tail;
 mod teardown;
 
@@ -79,6 +81,8 @@ enum Verb {
     Schema(schema::Args),
     Setup(setup::Args),
     Run(run::Args),
+    Status(status::Args),
+    Doctor(doctor::Args),
     Tail(tail::Args),
     Import(import::Args),
     Teardown(teardown::Args),
@@ -91,6 +95,8 @@ async fn dispatch(verb: Verb, global: &Global) -> Result<Outcome> {
         Verb::Schema(args) => schema::run(args, global).await,
         Verb::Setup(args) => setup::run(args, global).await,
         Verb::Run(args) => run::run(args, global).await,
+        Verb::Status(args) => status::run(args, global).await,
+        Verb::Doctor(args) => doctor::run(args, global).await,
         Verb::Tail(args) => tail::run(args, global).await,
         Verb::Import(args) => import::run(args, global),
         Verb::Teardown(args) => teardown::run(args, global).await,
@@ -116,6 +122,7 @@ pub fn main() -> ExitCode {
     match outcome {
         Ok(Outcome::Fine) => ExitCode::SUCCESS,
         Ok(Outcome::Findings) => ExitCode::FAILURE,
+        Ok(Outcome::Incomplete) => ExitCode::from(3),
         Err(error) => {
             match global.log_format {
                 LogFormat::Json => tracing::error!(exit_code = error.exit_code(), "{error}"),

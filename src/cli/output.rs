@@ -14,6 +14,8 @@ use crate::error::{Error, Result};
 pub enum Outcome {
     Fine,
     Findings,
+    /// Something was unreachable, and the report says what.
+    Incomplete,
 }
 
 impl Outcome {

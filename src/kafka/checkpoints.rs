@@ -1,6 +1,6 @@
 //! Reads the checkpoint topic. Writing is the ring's job.
 
-use super::{Cluster, Reader, Span};
+use super::{Cluster, Reader, Span, acl::alter_command};
 use crate::{
     batch::TopicState,
     checkpoint::{Checkpoint, Phase},
@@ -34,6 +34,15 @@ pub fn for_setup(cluster: &Cluster, has_slot: bool) -> Result<Option<Checkpoint>
     }
 }
 
+/// The last checkpoint written before this time, unless it has been compacted away. Only for statistics.
+pub fn as_of(cluster: &Cluster, millis: i64) -> Result<Option<Checkpoint>> {
+    read(cluster, |cluster, topic, partitions| {
+        let later = cluster.offsets_at(topic, partitions, millis)?.into_values().find(|&offset| offset >= 0);
+        let spans = cluster.readable(topic, partitions)?.into_iter();
+        Ok(spans.map(|span| Span { to: later.map_or(span.to, |later| later.min(span.to)), ..span }).collect())
+    })
+}
+
 /// Whether one of the relay's own topics exists. One that could lose or reorder records is refused.
 pub(super) fn own_topic_exists(cluster: &Cluster, topic: &str) -> Result<bool> {
     let unsafe_setting = |cause: String, fix: String| Err(Error::refused(Refusal::UnsafeSetting, cause, fix));
@@ -49,10 +58,7 @@ pub(super) fn own_topic_exists(cluster: &Cluster, topic: &str) -> Result<bool> {
         ),
         TopicState::Ready(info) if info.cleans_up_by("delete") => unsafe_setting(
             format!("the topic `{topic}` deletes old records, and with them what the relay must remember"),
-            format!(
-                "kafka-configs.sh --bootstrap-server BROKER --alter --entity-type topics --entity-name {topic} \
-                 --add-config cleanup.policy=compact"
-            ),
+            alter_command(&cluster.config, topic, "cleanup.policy=compact"),
         ),
         TopicState::Ready(info) if info.can_read != Some(false) => Ok(true),
         TopicState::Ready(_) | TopicState::Forbidden => Err(Error::usage(
@@ -64,7 +70,7 @@ pub(super) fn own_topic_exists(cluster: &Cluster, topic: &str) -> Result<bool> {
 
 fn read(
     cluster: &Cluster,
-    spans: fn(&Cluster, &str, u32) -> Result<Vec<Span>>,
+    spans: impl FnOnce(&Cluster, &str, u32) -> Result<Vec<Span>>,
 ) -> Result<Option<Checkpoint>> {
     let topic = cluster.config.checkpoint_topic();
     let reader = Reader::new(&cluster.config, &topic)?;

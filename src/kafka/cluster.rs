@@ -12,7 +12,7 @@ use std::{
 use rdkafka::{Offset, TopicPartitionList, error::RDKafkaErrorCode as Code, producer::Producer as _};
 
 use super::{
-    admin,
+    acl, admin,
     client::{PATIENCE, Producer},
     settings,
 };
@@ -54,12 +54,13 @@ impl NewTopic {
     }
 
     /// How an administrator creates it.
-    pub fn command(&self) -> String {
+    pub fn command(&self, config: &Config) -> String {
         let partitions = self.partitions.map(|count| format!(" --partitions {count}")).unwrap_or_default();
         let settings: String =
             self.settings.iter().map(|(name, value)| format!(" --config {name}={value}")).collect();
         format!(
-            "kafka-topics.sh --bootstrap-server BROKER --create --topic {}{partitions}{settings}",
+            "{} --create --topic {}{partitions}{settings}",
+            acl::tool(config, "kafka-topics.sh"),
             self.name
         )
     }

@@ -3,6 +3,7 @@
 mod acl;
 mod admin;
 pub mod checkpoints;
+pub mod checks;
 mod client;
 mod cluster;
 mod held_log;

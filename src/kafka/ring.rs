@@ -17,7 +17,7 @@ use rdkafka::{
 };
 
 use super::{
-    Turns, checkpoints,
+    Acl, Turns, checkpoints,
     client::{PATIENCE, Producer},
     native, settings,
 };
@@ -93,32 +93,7 @@ impl Ring {
     }
 
     fn initialise(&self, id: usize) -> Result<()> {
-        const NO_TRANSACTIONS: &str =
-            "if this service has no transactions, set kafka.delivery = \"at-least-once\"";
-        let producer = &self.producers[id];
-        // Asked for a producer id before it knows a broker, librdkafka sleeps for half a second.
-        let _ = producer.client().fetch_metadata(Some(&self.checkpoint_topic), PATIENCE);
-        let Err(cause) = producer.init_transactions(PATIENCE) else { return Ok(()) };
-        let doing = format!("initialise the transactional id `{}`", self.config.transactional_id(id));
-        let mut error = producer.context().unavailable(&doing, &cause);
-        match cause.rdkafka_error_code() {
-            Some(
-                Code::TransactionalIdAuthorizationFailed
-                | Code::ClusterAuthorizationFailed
-                | Code::UnsupportedFeature
-                | Code::UnsupportedVersion,
-            ) => Err(Error::usage(
-                error.message,
-                format!("grant the ACLs that `outboxd setup --print` lists; {NO_TRANSACTIONS}"),
-            )),
-            Some(Code::InvalidTransactionTimeout) => {
-                Err(Error::usage(error.message, "lower transaction.timeout.ms under [kafka.properties]"))
-            }
-            _ => {
-                error.fix = format!("{}; {NO_TRANSACTIONS}", error.fix);
-                Err(error)
-            }
-        }
+        initialise(&self.config, &self.producers[id], &self.config.transactional_id(id))
     }
 
     /// Makes the batch and its checkpoint durable. `may_show` is asked as late as possible before anything
@@ -250,6 +225,45 @@ impl Ring {
         );
         let cause = context.undelivered().map_or_else(|| cause.to_string(), |code| code.to_string());
         Failure { error: context.unavailable(doing, &cause), rejection: is_rejection.then_some(cause) }
+    }
+}
+
+/// Whether this user can use transactions, tried with an id that is in no ring.
+pub(super) fn probe(config: &Config) -> Result<()> {
+    let id = config.kafka_namespace() + "probe";
+    let producer = Producer::new(config, producer_settings(config, None)?.set("transactional.id", &id))?;
+    initialise(config, &producer, &id)
+}
+
+fn initialise(config: &Config, producer: &Producer, id: &str) -> Result<()> {
+    const NO_TRANSACTIONS: &str =
+        "if this service has no transactions, set kafka.delivery = \"at-least-once\"";
+    // Asked for a producer id before it knows a broker, librdkafka sleeps for half a second.
+    let _ = producer.client().fetch_metadata(Some(&config.checkpoint_topic()), PATIENCE);
+    let Err(cause) = producer.init_transactions(PATIENCE) else { return Ok(()) };
+    let mut error =
+        producer.context().unavailable(&format!("initialise the transactional id `{id}`"), &cause);
+    match cause.rdkafka_error_code() {
+        Some(Code::TransactionalIdAuthorizationFailed) => Err(Error::usage(
+            format!(
+                "this user lacks Write on the transactional ids that start with `{}`",
+                config.kafka_namespace()
+            ),
+            format!("{}  # or, {NO_TRANSACTIONS}", Acl::transactions(config).command(config)),
+        )),
+        Some(Code::ClusterAuthorizationFailed | Code::UnsupportedFeature | Code::UnsupportedVersion) => {
+            Err(Error::usage(
+                error.message,
+                format!("grant the ACLs that `outboxd setup --print` lists; {NO_TRANSACTIONS}"),
+            ))
+        }
+        Some(Code::InvalidTransactionTimeout) => {
+            Err(Error::usage(error.message, "lower transaction.timeout.ms under [kafka.properties]"))
+        }
+        _ => {
+            error.fix = format!("{}; {NO_TRANSACTIONS}", error.fix);
+            Err(error)
+        }
     }
 }
 

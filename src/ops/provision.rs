@@ -38,8 +38,11 @@ impl Instructions {
         let contracts = Contracts::load(config)?;
         Ok(Self {
             sql: postgres::setup_sql(config)?,
-            topics: topics(config, &contracts).iter().map(NewTopic::command).collect(),
-            acls: Acl::needed(config, &contracts.topics(config)).iter().map(Acl::command).collect(),
+            topics: topics(config, &contracts).iter().map(|topic| topic.command(config)).collect(),
+            acls: Acl::needed(config, &contracts.topics(config))
+                .iter()
+                .map(|acl| acl.command(config))
+                .collect(),
         })
     }
 }

@@ -46,7 +46,8 @@ pub async fn setup(config: Config, options: &Options) -> Result<Report> {
     let config = Arc::new(config);
     let (contracts, cluster) = (Contracts::load(&config)?, Cluster::new(&config)?);
     let database = Database::connect(&config).await?;
-    let report = Report { findings: preflight::server(&database).await?, ..Report::default() };
+    let mut report = Report { findings: preflight::server(&database).await?, ..Report::default() };
+    report.findings.extend(preflight::kafka(&cluster, &contracts).await?);
     // Two replicas' init containers may well run this at once.
     while !database.try_lock_setup().await? {
         tokio::time::sleep(std::time::Duration::from_millis(200)).await;

@@ -3,6 +3,7 @@
 //! - Whatever waiting can cure is `Kind::Unavailable`, and no call waits for ever on a stalled link.
 //! - A row reads the same from the WAL as from a SELECT, because every session pins the same text formats.
 
+mod backlog;
 mod checks;
 mod conninfo;
 mod database;
@@ -26,6 +27,7 @@ mod table;
 mod tests;
 mod tls;
 
+pub use backlog::{Holder, oldest_event};
 pub use database::Database;
 pub use install::setup_sql;
 pub use prune::{Expiry, Horizon, Settled};

@@ -12,7 +12,7 @@ use super::{
     session::{Mode, Session, only, text_rows},
     slot,
     stream::Stream,
-    table::{Table, identifier},
+    table::{Table, identifier, literal},
 };
 use crate::{
     config::Config,
@@ -93,6 +93,18 @@ impl Replication {
         if found.active_pid.is_some() {
             return Ok(None);
         }
+        self.stream(&name, Lsn(0)).await
+    }
+
+    /// Streams from `from` on a temporary copy of the slot, which leaves the slot itself alone.
+    pub(super) async fn start_copy(self, from: Lsn) -> Result<Stream> {
+        let copy = format!("outboxd_peek_{}", self.session.pid);
+        let names = [&self.config.slot(), &copy].map(|name| literal(name)).join(", ");
+        self.session.rows(&format!("select pg_copy_logical_replication_slot({names}, true)")).await?;
+        self.stream(&copy, from).await?.ok_or_else(|| lost("another process took the copy of the slot"))
+    }
+
+    async fn stream(self, name: &str, from: Lsn) -> Result<Option<Stream>> {
         let table = Table::resolve(&self.config.outbox.table, &self.session).await?;
         let sql = format!(
             "select {}, pg_current_wal_insert_lsn(), setting from pg_settings where name = 'wal_sender_timeout'",
@@ -110,12 +122,12 @@ impl Replication {
         // The replication grammar has no E'' strings.
         let publication = identifier(&self.config.publication()).replace('\'', "''");
         let command = format!(
-            "START_REPLICATION SLOT {} LOGICAL 0/0 (proto_version '1', publication_names '{publication}'{option})",
-            identifier(&name)
+            "START_REPLICATION SLOT {} LOGICAL {from} (proto_version '1', publication_names '{publication}'{option})",
+            identifier(name)
         );
         Stream::start(
             self.session,
-            &name,
+            name,
             &command,
             Decoder::new(wanted),
             Duration::from_millis(row.parse(2)?),

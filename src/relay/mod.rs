@@ -8,6 +8,7 @@ mod contracts;
 pub mod decide;
 mod http;
 mod leading;
+mod monitor;
 pub mod outlet;
 mod retention;
 mod shutdown;
@@ -47,6 +48,8 @@ struct Relay {
     /// What to try again when leading begins.
     first_review: Scope,
     outage: Outage,
+    /// Whether this process has seen that it may do its work in Kafka.
+    has_access: bool,
 }
 
 /// Relays until a signal, or until an error that waiting cannot cure.
@@ -57,6 +60,7 @@ pub async fn run(config: Config) -> Result<()> {
     let stamp = crate::contract::stamp(&config);
     let parsed = Arc::new(Contracts::load(&config)?);
     http::serve(config.http.listen, metrics.clone()).await?;
+    monitor::spawn(config.clone(), metrics.clone());
 
     let mut outage = Outage::default();
     let loaded = loop {
@@ -68,7 +72,8 @@ pub async fn run(config: Config) -> Result<()> {
     };
     let contracts = contracts::watch(config.clone(), metrics.clone(), loaded, stamp);
     let (caution, first_review) = (Caution::default(), Scope::EVERYTHING);
-    let mut relay = Relay { config, metrics, shutdown, contracts, caution, first_review, outage };
+    let mut relay =
+        Relay { config, metrics, shutdown, contracts, caution, first_review, outage, has_access: false };
     while !relay.shutdown.is_asked() {
         let outcome = relay.attempt().await;
         relay.metrics.leader.set(0);

@@ -81,6 +81,11 @@ impl Outlet {
     pub(super) fn count(&self, published: &Published) {
         if published.outcome.is_ok() {
             self.metrics.transactions.inc();
+            if let Some(last) =
+                published.sealed.checkpoint.last_event.filter(|_| !published.sealed.batch.is_empty())
+            {
+                self.metrics.note_published(last.time);
+            }
             for (contract, &count) in &published.sealed.batch.tally {
                 self.metrics.count_events(contract, count);
             }

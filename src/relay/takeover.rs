@@ -42,6 +42,13 @@ impl Relay {
         }
         let contracts = self.contracts.borrow().contracts.clone();
         preflight::columns(&self.config, &contracts, &database).await?;
+        // Before standing by, so that a rollout with wrong Kafka settings never replaces a working leader.
+        if !self.has_access {
+            for warning in preflight::kafka(&cluster, &contracts).await? {
+                tracing::warn!(rule = warning.rule, fix = warning.fix, "{}", warning.message);
+            }
+            self.has_access = true;
+        }
         let (server, stream) = self.take_slot(&database, &cluster).await?;
         let leader = while_connected(&database, self.take_kafka(&database, cluster, server, stream)).await;
         match leader {

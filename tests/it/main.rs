@@ -2,6 +2,7 @@
 
 mod inventory;
 mod migration;
+mod ops;
 mod postgres;
 mod relay;
 mod servers;

@@ -182,6 +182,7 @@ impl<R: Route> Packer<R> {
     pub fn seal(&mut self) -> Sealed {
         self.batches = self.batches.wrapping_add(1);
         let batch = std::mem::replace(&mut self.batch, std::mem::take(&mut self.spare));
+        self.checkpoint.events += batch.events().len() as u64;
         Sealed { batch, checkpoint: self.checkpoint.clone() }
     }
 

@@ -223,7 +223,8 @@ impl Kafka {
     /// One of Kafka's own tools, such as `ConsoleProducer` or `AclCommand`, pointed at this cluster.
     pub fn tool(&self, class: &str) -> Command {
         let mut java = Jvm::QuickStart.command(&["kafka"]);
-        java.args([&format!("org.apache.kafka.tools.{class}"), "--bootstrap-server", &self.internal]);
+        let package = if class == "ConfigCommand" { "kafka.admin" } else { "org.apache.kafka.tools" };
+        java.args([&format!("{package}.{class}"), "--bootstrap-server", &self.internal]);
         java
     }
 
