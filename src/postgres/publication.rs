@@ -62,6 +62,20 @@ impl Database {
         )
     }
 
+    /// Whether the publication, or the outbox's place in it, was written by a transaction that began after this one.
+    pub async fn is_publication_newer_than(&self, transaction: u32) -> Result<bool> {
+        let sql = format!(
+            "with publication as (select oid, xmin from pg_publication where pubname = {})
+             select exists (select from (
+               select xmin from publication union all
+               select r.xmin from pg_publication_rel r join publication p on p.oid = prpubid where prrelid = {}) writers
+             where age(xmin) >= 0 and age(xmin) < age('{transaction}'::xid))",
+            literal(&self.config.publication()),
+            self.table.oid_sql()
+        );
+        self.session.is_true(&sql).await
+    }
+
     pub async fn publication_findings(&self) -> Result<Vec<Finding>> {
         Ok(self.publication_flaws().await?.into_iter().map(|(finding, _)| finding).collect())
     }

@@ -50,11 +50,16 @@ pub fn debezium(connector: Settings, worker: Settings, options: &Options) -> Imp
 
 impl Import<'_> {
     fn run(&mut self) {
-        let class = self.connector.take("connector.class");
-        if class.is_some_and(|class| !matches!(simple_name(&class), "PostgresConnector" | "Postgres")) {
+        let Some(class) = self.connector.take("connector.class") else {
+            return self.cannot_tell(
+                "the file sets no `connector.class`, so it is not a connector's JSON or properties",
+                "give what `GET /connectors/NAME` returns, with nothing around it; YAML is not read",
+            );
+        };
+        if !matches!(simple_name(&class), "PostgresConnector" | "Postgres") {
             return self.cannot_tell(
                 "`connector.class` is not Debezium's PostgresConnector",
-                "outboxd reads Postgres only",
+                "outboxd reads Postgres only; in a properties file, quotes are part of the value",
             );
         }
         let Some(router) = self.event_router() else { return };

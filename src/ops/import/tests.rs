@@ -160,6 +160,7 @@ fn neither_the_table_nor_a_converter_is_guessed() {
         ("table.include.list=public.a,public.b", "", "table.include.list"),
         ("", "key.converter=", "key.converter"),
         ("transforms=", "", "EventRouter"),
+        ("connector.class=", "", "sets no `connector.class`"),
         ("connector.class=io.debezium.connector.mysql.MySqlConnector", "", "connector.class"),
     ] {
         let imported = import_with(connector, worker, &Options::default());

@@ -21,7 +21,7 @@ use crate::{
 const WITNESSES: usize = 1_000;
 
 /// How many rows are compared. Debezium's producer cannot have left a gap as long as half of them.
-pub const MAX_ROWS: usize = 4_000_000;
+const MAX_ROWS: usize = 2_000_000;
 
 const ASSUME: &str =
     "if you are sure that all before the offset and the slot is published, add --assume-published";
@@ -136,9 +136,11 @@ impl Backlog {
         self.rows.len() >= MAX_ROWS
     }
 
-    /// How many rows are looked for, and when the first of them committed.
-    pub fn extent(&self) -> (usize, Micros) {
-        (self.rows.len(), self.rows.front().map_or(0, |row| row.clock))
+    /// How many rows are looked for in a topic, and when the first of them committed.
+    pub fn extent(&self, topic: &str) -> (usize, Micros) {
+        let mut rows =
+            self.rows.iter().filter(|row| row.digest.place.as_ref().is_none_or(|place| *place.0 == *topic));
+        rows.next().map_or((0, self.clock), |first| (1 + rows.count(), first.clock))
     }
 
     fn digest(&self, record: Written<impl Hash>) -> Digest {
@@ -223,13 +225,16 @@ impl Backlog {
         }
         let missing = self.rows.range(known..published).filter(|row| !row.is_found).count();
         if missing > 0 || published > MAX_ROWS / 2 {
-            return Err(unproved(
-                format!(
-                    "the connector did not stop cleanly: of the {} events after its offset that it had begun on, \
-                     {missing} are not in Kafka",
+            let cause = match missing {
+                0 => format!("more than {} events after its offset are in Kafka", MAX_ROWS / 2),
+                _ => format!(
+                    "of the {} events that follow its offset, {missing} are not in Kafka",
                     published - known
                 ),
-                "resume it, let it catch up, and stop it again; Debezium then repeats the others, as after any crash",
+            };
+            return Err(unproved(
+                format!("the connector did not stop cleanly: {cause}"),
+                "resume it, let it catch up, and stop it again; Debezium then repeats events, as after any crash",
             ));
         }
         if let Some(doubt) = self.doubt(witness).filter(|_| !assume_published) {
@@ -301,7 +306,7 @@ mod tests {
 
     fn at_row(commit_time: i64, change: u64, rows: u16) -> Option<Offset> {
         let within = Within { commit_time, change: Lsn(change), rows };
-        Some(Offset { settled: Lsn(commit_time as u64 - 99), within: Some(within) })
+        Some(Offset { settled: Lsn(commit_time as u64 - 99), within: Some(within), transaction: None })
     }
 
     fn backlog(offset: Option<Offset>, slot: u64) -> Backlog {
@@ -348,7 +353,10 @@ mod tests {
                 }
             }
         }
-        assert_eq!(skipped(Some(Offset { settled: Lsn(201), within: None }), 201, "", false), Ok(5));
+        assert_eq!(
+            skipped(Some(Offset { settled: Lsn(201), within: None, transaction: None }), 201, "", false),
+            Ok(5)
+        );
     }
 
     #[test]

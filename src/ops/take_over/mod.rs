@@ -70,8 +70,16 @@ impl TakeOver {
         // A publication that is made now would not be there for the WAL that the slot holds.
         preflight::publication(database).await?;
         let (mut stream, slot) = hold_slot(&config, database, patience).await?;
-        let mut backlog = Backlog::new(self.connector.offset().await?, slot);
-        let sighting = database.sighting().await?;
+        let (offset, sighting) = (self.connector.offset().await?, database.sighting().await?);
+        if let Some(transaction) = offset.and_then(|offset| offset.transaction)
+            && database.is_publication_newer_than(transaction).await?
+        {
+            return Err(unproved(
+                "the publication was changed after the connector's offset, so the slot may leave rows out",
+                "resume the connector, let it publish an event, and stop it again",
+            ));
+        }
+        let mut backlog = Backlog::new(offset, slot);
         let topics = read_slot(&mut stream, sighting.wal_end, router, cluster, &mut backlog).await?;
         let cluster = cluster.clone();
         let backlog =
@@ -198,10 +206,11 @@ fn unreadable(topic: &str) -> Error {
 /// Shows the backlog the end of each topic: by count, as `table.field.event.timestamp` lets records bear any time,
 /// and by time, as other services may write there too.
 fn read_topics(cluster: &Cluster, topics: &BTreeMap<String, u32>, backlog: &mut Backlog) -> Result<()> {
-    let (config, (rows, since)) = (cluster.config(), backlog.extent());
-    // Each record may be followed by a transaction's marker, and have an aborted copy.
-    let count = 4 * rows as i64;
+    let config = cluster.config();
     for (topic, &partitions) in topics {
+        let (rows, since) = backlog.extent(topic);
+        // Each record may be followed by a transaction's marker, and have an aborted copy.
+        let count = 4 * rows as i64;
         let by_time = cluster.offsets_at(topic, partitions, (since - CLOCK_SKEW) / 1000)?;
         let end_of = |span: Span| {
             let recent =

@@ -15,6 +15,8 @@ pub struct Offset {
     /// Every transaction that commits before this is published.
     pub settled: Lsn,
     pub within: Option<Within>,
+    /// The id of the last transaction that the connector saw.
+    pub transaction: Option<u32>,
 }
 
 /// A place inside a transaction. The offset of a row is always one, also when the row is the transaction's last.
@@ -34,6 +36,8 @@ struct Stored {
     /// Since Debezium 3.7.
     lsn_events_processed: Option<u16>,
     ts_usec: Option<Micros>,
+    #[serde(rename = "txId")]
+    transaction: Option<u64>,
     #[serde(rename = "messageType")]
     message_type: Option<String>,
     snapshot: Option<Value>,
@@ -73,6 +77,8 @@ impl Offset {
         let within = |rows| stored.ts_usec.map(|commit_time| Within { commit_time, change, rows });
         Ok(Some(Self {
             settled: stored.lsn_commit.map_or(change, Lsn),
+            // A snapshot's id has the epoch in its upper half.
+            transaction: stored.transaction.map(|id| id as u32),
             within: match stored.message_type.as_deref() {
                 _ if is_snapshot => None,
                 Some("INSERT") => within(stored.lsn_events_processed.unwrap_or(1).max(1)),
@@ -96,11 +102,11 @@ mod tests {
         let read = |offset| Offset::read(&json!({"offsets": [{"offset": offset}]})).unwrap().unwrap();
         let row = json!({"lsn": 9, "lsn_proc": 9, "lsn_commit": 5, "ts_usec": 7, "messageType": "INSERT"});
         let within = Within { commit_time: 7, change: Lsn(9), rows: 1 };
-        assert_eq!(read(row), Offset { settled: Lsn(5), within: Some(within) });
+        assert_eq!(read(row), Offset { settled: Lsn(5), within: Some(within), transaction: None });
         let commit = json!({"lsn": 9, "lsn_proc": 9, "lsn_commit": 9, "ts_usec": 7, "messageType": "COMMIT"});
-        assert_eq!(read(commit), Offset { settled: Lsn(9), within: None });
+        assert_eq!(read(commit), Offset { settled: Lsn(9), within: None, transaction: None });
         let snapshot = json!({"lsn": 9, "ts_usec": 7, "snapshot": "INITIAL", "snapshot_completed": true});
-        assert_eq!(read(snapshot), Offset { settled: Lsn(9), within: None });
+        assert_eq!(read(snapshot), Offset { settled: Lsn(9), within: None, transaction: None });
     }
 
     #[test]

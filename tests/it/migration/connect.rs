@@ -93,7 +93,7 @@ impl Migration {
         WORKER.url(&format!("/connectors/{}", self.world.name))
     }
 
-    fn wait_until_streaming(&self) {
+    pub fn wait_until_streaming(&self) {
         let sql = self.world.sql();
         wait_until("Debezium to stream", || {
             let status = self.request("GET", "/status", None);

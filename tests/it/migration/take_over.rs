@@ -153,10 +153,45 @@ fn what_cannot_be_proved_is_refused_and_leaves_the_slot_alone() {
     }
     assert_eq!(slot(), before);
 
-    sql.execute("select pg_replication_slot_advance('debezium', pg_current_wal_lsn()); delete from outbox where n > 20");
+    sql.execute("alter publication dbz_publication set (publish = 'insert')");
+    migration.take_over().exits(4).says("publication was changed");
+    migration.request("PUT", "/resume", None);
+    migration.wait_until_streaming();
+    insert(&sql, "resumed");
+    world.reader("Order").read_until(|records| records.iter().any(|record| record.key() == "resumed"));
+    migration.stop();
+    migration.wait_until_slot_is_free();
+    insert(&sql, "skipped");
+
+    sql.execute("select pg_replication_slot_advance('debezium', pg_current_wal_lsn()); delete from outbox where aggregateid = 'skipped'");
     insert(&sql, "after the gap");
     migration.take_over().exits(4).says("past the connector's offset");
     world.run(&["setup", "--take-over", &migration.url(), "--assume-published"]).success();
     let _relay = world.start();
-    assert_eq!(assert_delivered_once(world), 20);
+    assert_eq!(assert_delivered_once(world), 22);
+}
+
+/// Debezium's snapshot publishes five rows, and its stream `streamed` more.
+fn take_over_after_a_snapshot(settings: &str, streamed: usize) {
+    let table = format!("{TABLE}; insert into outbox (aggregateid) select 'old-' || generate_series(1, 5)");
+    let migration = Migration::start(&table, &format!("snapshot.mode=initial\n{settings}"));
+    let (world, sql) = (&migration.world, migration.world.sql());
+    (0..streamed).for_each(|_| insert(&sql, "streamed"));
+    world.records("Order", 5 + streamed);
+    migration.stop();
+    migration.wait_until_slot_is_free();
+    insert(&sql, "new");
+    migration.take_over().success();
+    let _relay = world.start();
+    assert_eq!(assert_delivered_once(world), 5 + streamed);
+}
+
+#[test]
+fn the_offset_of_a_finished_snapshot_is_taken_over() {
+    take_over_after_a_snapshot("", 0);
+}
+
+#[test]
+fn the_offset_of_a_heartbeat_is_taken_over() {
+    take_over_after_a_snapshot("heartbeat.interval.ms=1", 1);
 }
