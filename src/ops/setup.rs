@@ -14,7 +14,7 @@ use crate::{
     contract::{Contracts, Router},
     crash,
     error::{Error, Result},
-    kafka::{Cluster, HeldLog, blocking, checkpoints},
+    kafka::{Cluster, HeldLog, blocking, checkpoints, checks},
     position::Position,
     postgres::{Database, Replication, Selection},
     preflight,
@@ -54,6 +54,12 @@ pub async fn setup(config: Config, options: &Options) -> Result<Report> {
     }
     let mut setup = Setup { config, contracts, database, cluster, report };
     setup.run(options).await?;
+    let (cluster, topics) = (setup.cluster, provision::topics(&setup.config, &setup.contracts));
+    let findings = blocking(move || {
+        let in_use = checkpoints::peek(&cluster)?.map(|checkpoint| checkpoint.partitions);
+        checks::topics(&cluster, &topics, &in_use.unwrap_or_default())
+    });
+    setup.report.findings.extend(findings.await?);
     Ok(setup.report)
 }
 
@@ -171,6 +177,9 @@ impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.findings.iter().try_for_each(|finding| writeln!(f, "{finding}"))?;
         self.created.iter().try_for_each(|thing| writeln!(f, "created {thing}"))?;
+        if self.findings.iter().any(Finding::is_error) {
+            return write!(f, "Events will be held until the errors above are mended. Next: outboxd run");
+        }
         let state = if self.created.is_empty() { "Everything was in place" } else { "Ready" };
         write!(f, "{state}. Next: outboxd run")
     }

@@ -55,7 +55,10 @@ async fn watch(config: &Config, metrics: &Metrics) -> Result<std::convert::Infal
             metrics.wal_safe.set(slot.safe_bytes.map_or(f64::INFINITY, |bytes| bytes as f64));
             let oldest = match lag.observe(slot.confirmed, &seen) {
                 Pace::Unknown => None,
-                Pace::KeepsUp => Some(seen.now),
+                Pace::KeepsUp => {
+                    search = Search::default();
+                    Some(seen.now)
+                }
                 // A leader that is working off a backlog knows how far it has come.
                 Pace::Behind { .. } if published.is_some() => published,
                 Pace::Behind { since } => Some(search.oldest(config, slot.confirmed, &seen, since).await),

@@ -50,6 +50,8 @@ impl Relay {
             self.has_access = true;
         }
         let (server, stream) = self.take_slot(&database, &cluster).await?;
+        // A standby may have waited for weeks, and its client knows only the credentials of that day.
+        let cluster = if self.metrics.standby.get() == 1 { Cluster::new(&self.config)? } else { cluster };
         let leader = while_connected(&database, self.take_kafka(&database, cluster, server, stream)).await;
         match leader {
             Err(setback) => Err(Setback { error: explained(setback.error, &database).await, ..setback }),

@@ -99,7 +99,7 @@ fn risky_topic_settings_come_with_commands_that_mend_them() {
     world.kafka.create_topic(&world.topic("orders"), 2, &risky);
     world.kafka.create_topic(&world.held_topic(), 1, &[risky[0], ("max.message.bytes", "100000")]);
     world.configure("topics.'{name}.orders'.partitions = 3");
-    world.setup();
+    world.run(&["setup"]).success().says("TOPIC_PARTITIONS").says("Events will be held");
     let report = doctor(&world).exits(1);
     let want = [
         "TOPIC_PARTITIONS",

@@ -158,7 +158,9 @@ fn a_rotated_password_is_read_from_its_file_without_a_restart() {
     use_tokens(&world, 600);
     world.setup();
     use_scram(&world, "SCRAM-SHA-256", "trusted", "hunter2-old");
-    let relay = world.start();
+    let (relay, standby) = (world.start(), world.start());
+    // Kept from taking over when the leader starts anew.
+    standby.pause();
     use_scram(&world, "SCRAM-SHA-256", "trusted", "hunter2-new");
     let mut sent = Vec::new();
     wait_until("the old password to fail", || {
@@ -169,7 +171,10 @@ fn a_rotated_password_is_read_from_its_file_without_a_restart() {
         world.records("orders", sent.len()).iter().map(|record| record.id()).collect::<Vec<_>>(),
         sent
     );
-    assert!(!relay.log().contains("hunter2"));
+    assert!(!relay.terminate().stderr.contains("hunter2"));
+    standby.resume();
+    standby.wait_for_metric("outboxd_leader", 1.0);
+    assert!(!standby.log().contains("invalid credentials"), "{}", standby.log());
 }
 
 #[test]
