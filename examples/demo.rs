@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
 use std::time::Duration;
 
-use testbed::{Kafka, OnDrop, Registry, World, order_payload};
+use testbed::{Kafka, OnDrop, Postgres, Registry, World, order_payload};
 
 const ORDERS_PER_ACT: usize = 500;
 
@@ -14,7 +14,8 @@ fn main() -> ExitCode {
     step("Starting a throwaway Postgres, Kafka and schema registry (the first run downloads them)");
     let registry = thread::spawn(Registry::start);
     let (kafka, registry) = (Kafka::builder().start(), registry.join().unwrap());
-    let mut world = World::builder().kafka(kafka).registry(registry.url()).build();
+    let postgres = Postgres::builder().setting("max_slot_wal_keep_size", "1GB");
+    let mut world = World::builder().postgres(postgres).kafka(kafka).registry(registry.url()).build();
     world.name = "shop".into();
     world.configure("name = 'shop'");
     world.contract("order.placed", "topic = 'shop.orders'", &[]);

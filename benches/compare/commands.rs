@@ -1,8 +1,11 @@
 //! Times the commands that people wait for, and `outbox.emit`, on a small and on a large input.
 
+use std::fs::File;
+use std::io::BufRead;
+use std::process::Output;
 use std::time::Instant;
 
-use testbed::{Output, literal, run_with_input};
+use testbed::literal;
 
 use crate::Options;
 use crate::plan::Section;
@@ -31,9 +34,11 @@ pub fn measure(options: &Options, results: &Results) {
         let lines =
             payloads.iter().cycle().take(count as usize).fold(String::new(), |all, line| all + line + "\n");
         let timed = |arguments: &[&str], input: &str, check: &dyn Fn(Output)| {
+            let input = File::open(world.dir.write("input", input)).unwrap();
             let started = Instant::now();
-            let output = run_with_input(&mut world.command(arguments), input).success();
+            let output = world.command(arguments).stdin(input).output().unwrap();
             let seconds = started.elapsed().as_secs_f64();
+            assert!(output.status.success(), "{arguments:?}: {}", String::from_utf8_lossy(&output.stderr));
             check(output);
             vec![(Metric::Seconds, seconds)]
         };
