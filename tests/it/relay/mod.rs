@@ -3,9 +3,12 @@
 mod commands;
 mod crashes;
 mod database;
+mod histories;
 mod instances;
+mod late_commit;
 mod outages;
 mod records;
+mod transactions;
 
 use std::collections::BTreeMap;
 
