@@ -3,7 +3,10 @@
 use std::{
     fmt::Display,
     ops::Deref,
-    sync::{Mutex, PoisonError},
+    sync::{
+        Mutex, PoisonError,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
     time::Duration,
 };
 
@@ -34,6 +37,7 @@ pub struct Context {
     token_command: Option<Secret>,
     last_complaint: Mutex<Option<String>>,
     undelivered: Mutex<Option<RDKafkaErrorCode>>,
+    login_refused: AtomicBool,
 }
 
 impl Context {
@@ -50,6 +54,11 @@ impl Context {
     /// Why a record was not delivered, if one was not.
     pub fn undelivered(&self) -> Option<RDKafkaErrorCode> {
         *self.undelivered.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Whether a broker has refused the credentials since this was last asked.
+    pub fn take_login_refused(&self) -> bool {
+        self.login_refused.swap(false, Relaxed)
     }
 
     fn complain(&self, text: String) {
@@ -95,6 +104,9 @@ impl ClientContext for Context {
         if !says_nothing_new {
             self.complain(reason.to_owned());
         }
+        if error.rdkafka_error_code() == Some(RDKafkaErrorCode::Authentication) {
+            self.login_refused.store(true, Relaxed);
+        }
     }
 
     fn generate_oauth_token(&self, _: Option<&str>) -> Result<OAuthToken, Box<dyn std::error::Error>> {
@@ -133,6 +145,7 @@ impl<T: Send + FromClientConfigAndContext<Context>> Client<T> {
             token_command: config.kafka.token_command.clone(),
             last_complaint: Mutex::default(),
             undelivered: Mutex::default(),
+            login_refused: AtomicBool::default(),
         };
         match settings.create_with_context(context) {
             Ok(client) => Ok(Self(Some(client))),

@@ -2,7 +2,7 @@
 
 use std::{
     ffi::{CStr, CString, c_char},
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use rdkafka::{bindings as sys, producer::Producer as _, types::RDKafkaRespErr};
@@ -56,8 +56,16 @@ pub unsafe fn array<T: Copy>(get: impl FnOnce(&mut usize) -> *const T) -> Vec<T>
 }
 
 /// Sends at once and waits for every delivery report. The crate's own `flush` polls in steps of 100 ms.
+/// Gives up early on a refused login, since only a new client reads a rotated password.
 pub fn flush(producer: &Producer, timeout: Duration) -> bool {
-    // SAFETY: the handle lives as long as the producer, whose polling thread serves the reports.
-    let outcome = unsafe { sys::rd_kafka_flush(producer.client().native_ptr(), timeout.as_millis() as i32) };
-    outcome == RDKafkaRespErr::RD_KAFKA_RESP_ERR_NO_ERROR
+    const STEP_MS: i32 = 1000;
+    let started = Instant::now();
+    loop {
+        // SAFETY: the handle lives as long as the producer, whose polling thread serves the reports.
+        let outcome = unsafe { sys::rd_kafka_flush(producer.client().native_ptr(), STEP_MS) };
+        let is_done = outcome == RDKafkaRespErr::RD_KAFKA_RESP_ERR_NO_ERROR;
+        if producer.context().take_login_refused() || is_done || started.elapsed() >= timeout {
+            return is_done;
+        }
+    }
 }
