@@ -81,6 +81,9 @@ pub struct Commit {
 pub struct Start {
     pub time: Micros,
     pub existing: Existing,
+    /// Where the stream began after the last backfill or `recover`. What came before was not read from the WAL.
+    #[serde(default)]
+    pub stream: Lsn,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -88,6 +91,8 @@ pub struct Start {
 pub enum Existing {
     None,
     Skipped,
+    /// Those that met the condition were sent, and the rest skipped.
+    Backfilled,
 }
 
 impl Checkpoint {
@@ -104,7 +109,7 @@ impl Checkpoint {
             publication: sighting.publication.clone(),
             partitions: BTreeMap::new(),
             ring: 0,
-            start: Start { time: sighting.now, existing },
+            start: Start { time: sighting.now, existing, stream: Lsn(0) },
         }
     }
 

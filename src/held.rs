@@ -7,6 +7,7 @@
 //! | `payload/<request>/<n>` | a replacement payload, in chunks | a command |
 //! | `request/<request>` | [`Request`], until the leader has decided | a command |
 //! | `decision/<request>` | [`Decision`], for good | the leader |
+//! | `roster/<name>` | a [`Roster`] of ids | `setup` and `recover` |
 //! | `review` | marks the end of a round of retries | the leader |
 
 use serde::{Deserialize, Serialize};
@@ -15,6 +16,7 @@ use crate::{
     error::Result,
     event::{Column, Fault, Key, Micros, Row},
     position::Sequence,
+    roster::Roster,
     stored,
 };
 
@@ -73,7 +75,7 @@ impl Chunked {
 }
 
 /// What waits behind a held event.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Blocks {
     /// Its key is null.
@@ -88,6 +90,13 @@ pub type KeyDigest = u64;
 
 pub fn digest(key: &[u8]) -> KeyDigest {
     murmur2::murmur64a(key, 0)
+}
+
+impl Blocks {
+    /// Whether a later event must wait for this one.
+    pub fn delays(self, later: Self) -> bool {
+        self == Self::Stream || self == later && self != Self::Nothing
+    }
 }
 
 impl From<&Key> for Blocks {
@@ -134,11 +143,7 @@ impl State {
 
     /// The notes that hold `row`. The state comes last, so a reader that meets it has met the whole row.
     pub fn notes_with(mut self, row: &Row) -> Vec<Note> {
-        let stored = stored::encode(&StoredRow {
-            columns: &**row.columns(),
-            values: row.values().collect::<Vec<_>>(),
-        });
-        let (chunked, mut notes) = Chunked::split(Chunked::row(self.sequence, 0).name, &stored);
+        let (chunked, mut notes) = Chunked::split(Chunked::row(self.sequence, 0).name, &encode_row(row));
         self.row_chunks = chunked.chunks;
         notes.push(self.note());
         notes
@@ -149,6 +154,10 @@ impl State {
         let row = Chunked::row(sequence, row_chunks);
         std::iter::once(Self::key_of(sequence)).chain(row.keys()).map(Note::erase).collect()
     }
+}
+
+pub fn encode_row(row: &Row) -> Vec<u8> {
+    stored::encode(&StoredRow { columns: &**row.columns(), values: row.values().collect::<Vec<_>>() })
 }
 
 /// The row whose chunks add up to `bytes`.
@@ -230,6 +239,8 @@ pub enum Item {
     RequestErased(String),
     Decision(Box<Decision>),
     ReviewEnded,
+    Roster(Roster),
+    RosterErased(String),
     /// Later chunks, and their tombstones.
     Other,
 }
@@ -249,6 +260,8 @@ impl Item {
             ("request", Some(_), None, Some(value)) => Self::Request(stored::decode(WHAT, value)?),
             ("request", Some(id), None, None) => Self::RequestErased(id.to_owned()),
             ("decision", Some(_), None, Some(value)) => Self::Decision(stored::decode(WHAT, value)?),
+            ("roster", Some(_), None, Some(value)) => Self::Roster(stored::decode(WHAT, value)?),
+            ("roster", Some(name), None, None) => Self::RosterErased(name.to_owned()),
             ("review", None, None, _) => Self::ReviewEnded,
             _ => return Err(stored::foreign(WHAT)),
         })

@@ -65,6 +65,7 @@ impl Ledger {
             Item::Request(request) if !self.requests.contains(request) => self.requests.push(request.clone()),
             Item::RequestErased(id) => self.requests.retain(|request| request.id != *id),
             Item::Request(_) | Item::Decision(_) | Item::ReviewEnded | Item::Other => {}
+            Item::Roster(_) | Item::RosterErased(_) => {}
         }
     }
 

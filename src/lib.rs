@@ -24,5 +24,7 @@ pub mod ledger;
 pub mod metrics;
 pub mod position;
 pub mod report;
+pub mod roster;
 pub mod source;
+pub mod spill;
 pub mod stored;

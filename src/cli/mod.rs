@@ -1,10 +1,13 @@
 //! The command line: one file per verb, each of which parses, calls and prints.
 
+mod audit;
 mod completions;
 mod doctor;
+mod held;
 mod import;
 mod init;
 pub mod output;
+mod recover;
 mod run;
 mod schema;
 mod setup;
@@ -85,6 +88,9 @@ enum Verb {
     Doctor(doctor::Args),
     Tail(tail::Args),
     Import(import::Args),
+    Held(held::Args),
+    Audit(audit::Args),
+    Recover(recover::Args),
     Teardown(teardown::Args),
     Completions(completions::Args),
 }
@@ -99,6 +105,9 @@ async fn dispatch(verb: Verb, global: &Global) -> Result<Outcome> {
         Verb::Doctor(args) => doctor::run(args, global).await,
         Verb::Tail(args) => tail::run(args, global).await,
         Verb::Import(args) => import::run(args, global),
+        Verb::Held(args) => held::run(args, global).await,
+        Verb::Audit(args) => audit::run(args, global).await,
+        Verb::Recover(args) => recover::run(args, global).await,
         Verb::Teardown(args) => teardown::run(args, global).await,
         Verb::Completions(args) => completions::run(args),
     }

@@ -29,7 +29,7 @@ pub use decoder::Decoder;
 pub use encode::Plan;
 use finding::Finding;
 pub use infer::infer;
-pub use route::{Only, Router, id_header};
+pub use route::{Only, Router, event_source, id_header};
 use tree::Tree;
 
 use crate::{

@@ -28,7 +28,7 @@ pub fn latest(cluster: &Cluster) -> Result<Option<Checkpoint>> {
 /// times out, and `setup` often runs just before that relay's successor. What `setup` starts, it checks once fenced.
 pub fn for_setup(cluster: &Cluster, has_slot: bool) -> Result<Option<Checkpoint>> {
     match peek(cluster)? {
-        Some(checkpoint) if checkpoint.phase == Phase::Streaming => Ok(Some(checkpoint)),
+        Some(checkpoint) if checkpoint.phase != Phase::Starting => Ok(Some(checkpoint)),
         None if !has_slot => Ok(None),
         _ => latest(cluster),
     }

@@ -263,8 +263,9 @@ impl Cluster {
     }
 }
 
-const SETTINGS_OF_INTEREST: [&str; 7] = [
+const SETTINGS_OF_INTEREST: [&str; 8] = [
     "cleanup.policy",
+    "delete.retention.ms",
     "max.message.bytes",
     "message.timestamp.type",
     "min.insync.replicas",

@@ -68,6 +68,13 @@ impl HeldLog {
         Ok(())
     }
 
+    /// As [`HeldLog::catch_up`], beside a leader. The end may lie within one of its transactions, between an
+    /// event's erasure and the decision that explains it; by a second reading that transaction is whole.
+    pub fn catch_up_fully(&mut self, mut seen: impl FnMut(i64, Item)) -> Result<()> {
+        self.catch_up(&mut seen)?;
+        self.catch_up(seen)
+    }
+
     /// Quick when entries are fetched oldest first. Call [`HeldLog::rest`] after the last.
     pub fn content(&self, entry: &Entry) -> Result<Content> {
         let row = held::decode_row(&self.join(&entry.row())?)?;

@@ -7,7 +7,12 @@ use std::{fmt, sync::Arc};
 
 use serde::Serialize;
 
-use super::{provision, take_over::TakeOver};
+use super::{
+    backfill::{self, Backfill},
+    provision,
+    take_over::TakeOver,
+    words::counted,
+};
 use crate::{
     checkpoint::{Checkpoint, Existing, Phase, Source},
     config::Config,
@@ -26,11 +31,21 @@ use crate::{
 pub struct Options {
     pub skip_existing: bool,
     pub take_over: Option<TakeOver>,
+    /// The SQL condition for the existing rows to publish.
+    pub backfill: Option<String>,
+}
+
+impl Options {
+    /// Whether it says what to do with rows that are already in the table.
+    fn settles_rows(&self) -> bool {
+        self.skip_existing || self.backfill.is_some()
+    }
 }
 
 #[derive(Debug, Default, Serialize)]
 pub struct Report {
     pub created: Vec<String>,
+    pub backfill: Option<backfill::Report>,
     pub findings: Vec<Finding>,
 }
 
@@ -49,9 +64,7 @@ pub async fn setup(config: Config, options: &Options) -> Result<Report> {
     let mut report = Report { findings: preflight::server(&database).await?, ..Report::default() };
     report.findings.extend(preflight::kafka(&cluster, &contracts).await?);
     // Two replicas' init containers may well run this at once.
-    while !database.try_lock_setup().await? {
-        tokio::time::sleep(std::time::Duration::from_millis(200)).await;
-    }
+    database.lock_setup().await?;
     let mut setup = Setup { config, contracts, database, cluster, report };
     setup.run(options).await?;
     let (cluster, topics) = (setup.cluster, provision::topics(&setup.config, &setup.contracts));
@@ -84,10 +97,30 @@ impl Setup {
             (None, Some(_)) => return Err(resume::no_checkpoint(&self.config.checkpoint_topic(), &name)),
             (None, None) => {}
             (Some(begun), _) if begun.phase == Phase::Starting && begun.source.is_same_database(&source) => {}
+            (Some(begun), _)
+                if begun.phase == Phase::Backfilling
+                    && begun.source.is_same_database(&source)
+                    && options.settles_rows() =>
+            {
+                self.backfill(options).check().await?;
+                let (outlet, found) = self.fence().await?;
+                let begun = found.filter(|found| found.phase == Phase::Backfilling).ok_or_else(raced)?;
+                let report = self.backfill(options).resume(outlet, begun, replication).await?;
+                self.report.backfill = options.backfill.is_some().then_some(report);
+                self.report.created.push("first checkpoint".into());
+                return Ok(());
+            }
             (Some(checkpoint), slot) => {
                 resume::on_this_history(checkpoint, &server, &name, self.database.sighting().await?.wal_end)?;
                 if slot.as_ref().is_none_or(|slot| slot.lost.is_some()) {
                     return Err(resume::no_slot(&name, checkpoint));
+                }
+                if options.backfill.is_some() && checkpoint.start.existing == Existing::Skipped {
+                    self.report.findings.push(Finding::warning(
+                        "BACKFILL_TOO_LATE",
+                        "nothing was backfilled: this relay has been set up without the rows that were there",
+                        "to publish them after all, insert them again under new ids",
+                    ));
                 }
                 // A held topic that is gone must be noticed, not made anew.
                 let cluster = self.cluster.clone();
@@ -95,10 +128,11 @@ impl Setup {
                 return self.create_objects().await;
             }
         }
-        if !options.skip_existing && self.database.has_rows().await? {
+        if !options.settles_rows() && self.database.has_rows().await? {
             return Err(self.undecided_rows());
         }
         self.create_objects().await?;
+        self.backfill(options).check().await?;
         self.start(options, replication, source, checkpoint).await
     }
 
@@ -134,35 +168,42 @@ impl Setup {
         source: Source,
         expected: Option<Checkpoint>,
     ) -> Result<()> {
-        let raced = || Error::unavailable("another `outboxd setup` of this name is at work", "run it again");
-        let existing = if options.skip_existing { Existing::Skipped } else { Existing::None };
-        let begun = Checkpoint::starting(source, &self.database.sighting().await?, existing);
-        let (cluster, marker) = (self.cluster.clone(), begun.clone());
-        let outlet = blocking(move || {
-            let (outlet, found) = Outlet::fence(&cluster, Default::default(), Default::default())?;
-            if found != expected {
-                return Err(raced());
-            }
-            outlet.record(&marker).map(|()| outlet)
-        })
-        .await?;
+        let begun = Checkpoint::starting(source, &self.database.sighting().await?, Existing::None);
+        let ((outlet, found), marker) = (self.fence().await?, begun.clone());
+        if found != expected {
+            return Err(raced());
+        }
+        let outlet = blocking(move || outlet.record(&marker).map(|()| outlet)).await?;
         crash::point("setup_begun");
 
         // A slot that is there now was made by a setup that was killed, and its snapshot is gone.
         self.database.drop_slot().await?;
         let slot = replication.create_slot().await?.ok_or_else(raced)?;
         crash::point("setup_slot_created");
-        if !options.skip_existing {
+        if options.settles_rows() {
+            let report = self.backfill(options).run(outlet, begun, &slot).await?;
+            self.report.backfill = options.backfill.is_some().then_some(report);
+        } else {
             let selection = Selection { snapshot: Some(&slot.snapshot), ..Selection::default() };
             if self.database.select(selection).await?.next().await?.is_some() {
                 self.database.drop_slot().await?;
                 return Err(self.undecided_rows());
             }
+            let first = Checkpoint { phase: Phase::Streaming, next: Position::at(slot.start), ..begun };
+            blocking(move || outlet.record(&first)).await?;
         }
-        let first = Checkpoint { phase: Phase::Streaming, next: Position::at(slot.start), ..begun };
-        blocking(move || outlet.record(&first)).await?;
         self.report.created.extend([format!("slot {}", self.config.slot()), "first checkpoint".into()]);
         Ok(())
+    }
+
+    async fn fence(&self) -> Result<(Outlet, Option<Checkpoint>)> {
+        let cluster = self.cluster.clone();
+        blocking(move || Outlet::fence(&cluster, Default::default(), Default::default())).await
+    }
+
+    fn backfill<'a>(&'a self, options: &'a Options) -> Backfill<'a> {
+        let Self { config, contracts, database, cluster, .. } = self;
+        Backfill { config, contracts, database, cluster, condition: options.backfill.as_deref() }
     }
 
     fn undecided_rows(&self) -> Error {
@@ -173,10 +214,19 @@ impl Setup {
     }
 }
 
+fn raced() -> Error {
+    Error::unavailable("another `outboxd setup` of this name is at work", "run it again")
+}
+
 impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.findings.iter().try_for_each(|finding| writeln!(f, "{finding}"))?;
         self.created.iter().try_for_each(|thing| writeln!(f, "created {thing}"))?;
+        if let Some(backfill::Report { sent, held }) = self.backfill {
+            let held =
+                if held > 0 { format!("; {held} held, see `outboxd held list`") } else { String::new() };
+            writeln!(f, "backfilled {}{held}", counted(sent, "row"))?;
+        }
         if self.findings.iter().any(Finding::is_error) {
             return write!(f, "Events will be held until the errors above are mended. Next: outboxd run");
         }

@@ -16,6 +16,7 @@ mod pace;
 mod pgoutput;
 mod prune;
 mod publication;
+mod repair;
 mod replication;
 mod scan;
 mod session;

@@ -91,6 +91,11 @@ impl Decoder {
         }
     }
 
+    pub fn skip_frame(&mut self, buffer: &[u8]) -> Result<()> {
+        self.skipping = frame_header(buffer)?.map_or(0, |(_, length)| FRAME_HEADER + length);
+        Ok(())
+    }
+
     fn is_of_no_interest(&self, body: &[u8]) -> bool {
         match (body.first(), body.get(DATA_HEADER..)) {
             (Some(b'w'), Some(&[b'I', a, b, c, d, ..])) => {

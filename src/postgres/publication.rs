@@ -88,7 +88,9 @@ impl Database {
             return Err(Error::refused(Refusal::PublicationChanged, &finding.message, &finding.fix));
         }
         let statements: Vec<_> = flaws.into_iter().map(|(finding, _)| finding.fix).collect();
-        self.session.rows(&format!("set local lock_timeout = '5s'; {}", statements.join("\n"))).await?;
+        if !statements.is_empty() {
+            self.session.rows(&format!("set local lock_timeout = '5s'; {}", statements.join("\n"))).await?;
+        }
         Ok(statements)
     }
 

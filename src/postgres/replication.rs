@@ -22,8 +22,8 @@ use crate::{
 };
 
 pub struct Replication {
-    session: Session,
-    config: Config,
+    pub(super) session: Session,
+    pub(super) config: Config,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -74,7 +74,11 @@ impl Replication {
         let name = identifier(&self.config.slot());
         let command =
             format!("CREATE_REPLICATION_SLOT {name} LOGICAL pgoutput (SNAPSHOT 'export'{failover})");
-        match self.session.patiently(self.session.client.simple_query(&command)).await? {
+        self.export(&command).await
+    }
+
+    pub(super) async fn export(&mut self, command: &str) -> Result<Option<NewSlot>> {
+        match self.session.patiently(self.session.client.simple_query(command)).await? {
             Err(error) if error.code() == Some(&SqlState::DUPLICATE_OBJECT) => Ok(None),
             answer => {
                 let row = only(text_rows(answer.map_err(from_client)?))?;
@@ -90,7 +94,7 @@ impl Replication {
         if let Some(reason) = &found.lost {
             return Err(slot::lost(&name, Some(reason)));
         }
-        if found.active_pid.is_some() {
+        if found.active_pid.is_some_and(|pid| pid != self.session.pid) {
             return Ok(None);
         }
         self.stream(&name, Lsn(0)).await

@@ -27,12 +27,14 @@ pub struct Selection<'a> {
     pub snapshot: Option<&'a str>,
     /// The user's own SQL, with or without a leading WHERE. It runs read-only.
     pub condition: Option<&'a str>,
+    /// The rows that do not meet the condition instead; if there is none, all. `since` then keeps rows with no time.
+    pub inverted: bool,
     /// The first `created_at` to include. Bounds need `created_at` to be a timestamp column.
     pub since: Option<Micros>,
     /// The first `created_at` to leave out.
     pub until: Option<Micros>,
     pub id: Option<&'a str>,
-    /// By `created_at`, then `id`, as far as those are columns.
+    /// By `created_at`, then `id`, as far as those are columns. Two scans of one snapshot give the same order.
     pub ordered: bool,
     /// As spelt in the table.
     pub event_type: Option<&'a str>,
@@ -72,20 +74,27 @@ impl Database {
 
         let mut conditions = vec![self.only_sql(), id_condition];
         for (bound, operator) in [(selection.since, ">="), (selection.until, "<")] {
+            let or_null = if selection.inverted && operator == ">=" { " is not false" } else { "" };
             if let Some(bound) = bound {
-                conditions.push(format!("{} {operator} {}", self.created_at_sql(&columns)?, time_sql(bound)));
+                conditions.push(format!(
+                    "({} {operator} {}){or_null}",
+                    self.created_at_sql(&columns)?,
+                    time_sql(bound)
+                ));
             }
         }
         conditions.extend(selection.event_type.map(|name| self.type_sql(name)).transpose()?);
-        conditions.extend(selection.condition.map(|condition| format!("({}\n)", without_where(condition))));
+        let verdict = if selection.inverted { " is not true" } else { "" };
+        conditions.extend(selection.condition.map(|it| format!("({}\n){verdict}", without_where(it))));
         let names: Vec<_> = columns.iter().map(|column| identifier(&column.name)).collect();
         let mut sql =
             format!("select {} from {} where {}", names.join(", "), self.table, conditions.join(" and "));
         let mapped = &self.config.outbox.columns;
-        let order: Vec<_> = mapped.created_at.iter().chain([&mapped.id]).filter_map(column_sql).collect();
+        let mut order: Vec<_> = mapped.created_at.iter().chain([&mapped.id]).filter_map(column_sql).collect();
         if let Some(count) = selection.latest {
             sql += &format!(" order by {} limit {count}", self.newest_first_sql(&columns));
-        } else if selection.ordered && !order.is_empty() {
+        } else if selection.ordered {
+            order.push("tableoid, ctid".into());
             sql += &format!(" order by {}", order.join(", "));
         }
 

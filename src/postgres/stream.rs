@@ -125,6 +125,11 @@ impl Stream {
         wal
     }
 
+    /// Passes over the message that [`Stream::try_next`] has just refused.
+    pub fn skip_message(&mut self) -> Result<()> {
+        self.decoder.skip_frame(&self.buffer)
+    }
+
     /// Waits for more bytes. Cancel-safe.
     pub async fn fill(&mut self) -> Result<()> {
         if self.buffer.is_empty() && self.buffer.capacity() > 4 * READ_BYTES {

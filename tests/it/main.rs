@@ -6,6 +6,7 @@ mod migration;
 mod ops;
 mod postgres;
 mod relay;
+mod repair;
 mod servers;
 mod simulation;
 mod stored_records;

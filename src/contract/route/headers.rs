@@ -34,12 +34,13 @@ pub fn id_header(config: &Config) -> Option<String> {
     }
 }
 
-fn source(config: &Config) -> String {
+/// The value of `ce_source`.
+pub fn event_source(config: &Config) -> String {
     format!("outboxd://{}", config.name)
 }
 
 pub fn data_schema(config: &Config, contract: &str, version: u32) -> String {
-    source(config) + &data_schema_suffix(contract, version)
+    event_source(config) + &data_schema_suffix(contract, version)
 }
 
 pub fn data_schema_suffix(contract: &str, version: u32) -> String {
@@ -79,7 +80,7 @@ impl HeaderPlan {
         let built_in = [
             ("ce_specversion", Content::Fixed("1.0".into())),
             (ID, Content::Id),
-            ("ce_source", Content::Fixed(source(config))),
+            ("ce_source", Content::Fixed(event_source(config))),
             ("ce_type", Content::Type),
             ("ce_time", Content::Time),
             (DATA_SCHEMA, Content::DataSchema),

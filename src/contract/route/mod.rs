@@ -18,7 +18,7 @@ use std::{
 
 pub use columns::check_columns;
 use headers::{Facts, HeaderPlan};
-pub use headers::{data_schema_suffix, id_header};
+pub use headers::{data_schema_suffix, event_source, id_header};
 use jiff::tz::TimeZone;
 use passthrough::{Passthrough, write_cell};
 pub use passthrough::{check_event_topic, check_passthrough, template};
@@ -91,12 +91,33 @@ impl Router {
     pub async fn new(config: &Config, contracts: &Contracts) -> Result<Self> {
         let settings = config.registry.as_ref().filter(|_| config.kafka.framing == Framing::Confluent);
         let client = settings.map(Client::new).transpose()?;
-        let (mut layout, mut types, mut by_spelling) = (Layout::default(), Vec::new(), HashMap::new());
+        let mut ids = Vec::new();
         for contract in contracts.iter() {
-            let prefixes = match (contract.manifest.format(), settings.zip(client.as_ref())) {
-                (Format::Json, _) => BTreeMap::new(),
+            ids.push(match (contract.manifest.format(), settings.zip(client.as_ref())) {
                 (Format::Avro, Some((settings, client))) => {
-                    let ids = registry::ids(client, config, contract, settings.register).await?;
+                    Some(registry::ids(client, config, contract, settings.register).await?)
+                }
+                _ => None,
+            });
+        }
+        Self::with_ids(config, contracts, ids)
+    }
+
+    /// For judging rows, without the registry. Its records must not be published: they lack the registry's ids.
+    pub fn offline(config: &Config, contracts: &Contracts) -> Result<Self> {
+        Self::with_ids(config, contracts, std::iter::repeat(None))
+    }
+
+    fn with_ids(
+        config: &Config,
+        contracts: &Contracts,
+        ids: impl IntoIterator<Item = Option<BTreeMap<u32, u32>>>,
+    ) -> Result<Self> {
+        let (mut layout, mut types, mut by_spelling) = (Layout::default(), Vec::new(), HashMap::new());
+        for (contract, ids) in contracts.iter().zip(ids) {
+            let prefixes = match (contract.manifest.format(), ids) {
+                (Format::Json, _) => BTreeMap::new(),
+                (Format::Avro, Some(ids)) => {
                     ids.into_iter().map(|(version, id)| (version, wire::confluent_prefix(id))).collect()
                 }
                 (Format::Avro, None) => contract

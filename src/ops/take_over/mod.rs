@@ -90,7 +90,7 @@ impl TakeOver {
             phase: Phase::Streaming,
             next: handover.next,
             clock,
-            start: Start { time: clock, existing: Existing::Skipped },
+            start: Start { time: clock, existing: Existing::Skipped, stream: Lsn(0) },
             ..Checkpoint::starting(source, &sighting, Existing::Skipped)
         };
         Ok(Proof { stream, checkpoint, findings: handover.findings })

@@ -14,5 +14,6 @@ mod tracker;
 pub use caution::{BATCH_LOAD, Caution, Setback};
 pub use holds::{Holds, MAX_HELD};
 pub use packer::{Packer, Step};
-pub use topics::Topics;
+pub use replay::Replay;
+pub use topics::{Topics, key_hash};
 pub use tracker::Tracker;

@@ -26,7 +26,7 @@ pub struct Replay {
 impl Replay {
     /// `from` is where the slot stands.
     pub fn new(checkpoint: &Checkpoint, from: Lsn) -> Self {
-        let awaited = checkpoint.last_event.filter(|last| last.lsn >= from);
+        let awaited = checkpoint.last_event.filter(|last| last.lsn >= from.max(checkpoint.start.stream));
         Self {
             until: checkpoint.next,
             clock: checkpoint.clock,

@@ -14,6 +14,14 @@ use crate::{
 /// A record batch's header, and a record's lengths and deltas.
 const RECORD_OVERHEAD: usize = 128;
 
+/// A key's partition is this, modulo the count in use.
+pub fn key_hash(partitioner: Partitioner, key: &[u8]) -> u32 {
+    match partitioner {
+        Partitioner::Murmur2 => murmur2::murmur2(key, murmur2::KAFKA_SEED) & 0x7FFF_FFFF,
+        Partitioner::Crc32 => crc32fast::hash(key),
+    }
+}
+
 pub struct Topics {
     partitioner: Partitioner,
     configured: BTreeMap<String, u32>,
@@ -94,8 +102,7 @@ impl Topics {
                 return Some(Err(Fault::new(Cause::Topic, message)));
             }
             (None, _) => spread,
-            (Some(key), Partitioner::Murmur2) => murmur2::murmur2(key, murmur2::KAFKA_SEED) & 0x7FFF_FFFF,
-            (Some(key), Partitioner::Crc32) => crc32fast::hash(key),
+            (Some(key), partitioner) => key_hash(partitioner, key),
         };
         Some(Ok((topic.name.clone(), (hash % topic.partitions) as i32)))
     }

@@ -12,6 +12,7 @@ use rdkafka::admin::{AdminClient, AdminOptions, NewPartitions, NewTopic, TopicRe
 use rdkafka::client::DefaultClientContext;
 use rdkafka::config::RDKafkaLogLevel;
 use rdkafka::error::KafkaResult;
+use rdkafka::message::{Header, OwnedHeaders};
 use rdkafka::metadata::Metadata;
 use rdkafka::producer::{BaseRecord, DeliveryResult, ProducerContext, ThreadedProducer};
 use rdkafka::{ClientConfig, ClientContext};
@@ -296,6 +297,14 @@ impl Kafka {
         self.wait_for_partitions(name, None);
     }
 
+    /// Deletes a partition's records before `offset`, as retention does.
+    pub fn trim(&self, topic: &str, partition: i32, offset: i64) {
+        let mut offsets = rdkafka::TopicPartitionList::new();
+        offsets.add_partition_offset(topic, partition, rdkafka::Offset::Offset(offset)).unwrap();
+        let outcome = block_on(self.admin().delete_records(&offsets, &AdminOptions::new())).unwrap();
+        outcome.elements()[0].error().unwrap();
+    }
+
     fn wait_for_partitions(&self, topic: &str, count: Option<usize>) {
         wait_until(&format!("{topic} to have {count:?} partitions"), || self.partitions(topic) == count);
     }
@@ -318,6 +327,19 @@ impl Kafka {
 
     /// Appends one record outside any transaction.
     pub fn produce(&self, topic: &str, key: &[u8], value: &[u8]) {
+        self.produce_with_headers(topic, key, value, &[]);
+    }
+
+    pub fn produce_with_headers(
+        &self,
+        topic: &str,
+        key: &[u8],
+        value: &[u8],
+        headers: &[(String, Option<Vec<u8>>)],
+    ) {
+        let headers = headers
+            .iter()
+            .fold(OwnedHeaders::new(), |all, (key, value)| all.insert(Header { key, value: value.as_ref() }));
         let producer: ThreadedProducer<Deliveries> = self
             .client_config()
             .set("partitioner", "murmur2_random")
@@ -325,7 +347,7 @@ impl Kafka {
             .unwrap();
         let (sender, outcome) = mpsc::channel();
         let record = BaseRecord::with_opaque_to(topic, Box::new(sender)).key(key).payload(value);
-        producer.send(record).map_err(|(error, _)| error).unwrap();
+        producer.send(record.headers(headers)).map_err(|(error, _)| error).unwrap();
         outcome.recv_timeout(PATIENCE).unwrap().unwrap();
     }
 

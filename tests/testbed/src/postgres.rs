@@ -19,6 +19,10 @@ const DEFAULTS: [(&str, &str); 6] = [
     ("timezone", "UTC"),
 ];
 
+/// Checksums are spelled out since their default differs by version, and `pg_upgrade` needs them alike.
+const INITDB: [&str; 11] =
+    ["--no-sync", "--no-locale", "-k", "-E", "UTF8", "-A", "trust", "-U", "postgres", "-D", "data"];
+
 /// Postgres refuses to run as root, so root runs it with this user and group id.
 static OWNER: LazyLock<Option<(u32, u32)>> = LazyLock::new(|| {
     let id =
@@ -57,8 +61,7 @@ fn copy_of(data: &Path) -> TempDir {
 fn initdb(arguments: &[String]) -> TempDir {
     let dir = cluster_dir();
     let mut initdb = as_owner(Postgres::program("initdb"), &dir);
-    initdb.args(["--no-sync", "--no-locale", "-E", "UTF8", "-A", "trust", "-U", "postgres", "-D", "data"]);
-    run(initdb.args(arguments)).success();
+    run(initdb.args(INITDB).args(arguments)).success();
     dir
 }
 
@@ -203,7 +206,8 @@ impl Postgres {
 
     /// Starts a stopped cluster, on the same port as before.
     pub fn resume(&self) {
-        let mut command = as_owner(Postgres::program("postgres"), &self.dir);
+        let program = provide(&format!("postgres {}", self.major_version())).join("postgres");
+        let mut command = as_owner(Command::new(program), &self.dir);
         command.args(["-D", "data", "-p", &self.port.to_string(), "-k"]).arg(&*self.dir);
         let server = Process::start("Postgres", &mut command);
         wait_until("Postgres to start", || {
@@ -271,6 +275,22 @@ impl Postgres {
             sql.execute("select pg_reload_conf()");
             sql.holds("select true from pg_replication_slots where synced and not temporary")
         }
+    }
+
+    /// Stops this cluster, and returns what `pg_upgrade` makes of it in the newest version installed, running.
+    pub fn upgrade(&self) -> Postgres {
+        self.stop();
+        let (old, new) = (provide(&format!("postgres {}", self.major_version())), provide("postgres"));
+        let upgraded = Postgres::stopped(cluster_dir());
+        let program = |name: &str| as_owner(Command::new(new.join(name)), &upgraded.dir);
+        run(program("initdb").args(INITDB)).success();
+        DEFAULTS.iter().for_each(|(name, value)| upgraded.configure(name, value));
+        let port = upgraded.port.to_string();
+        let mut upgrade = program("pg_upgrade");
+        upgrade.args(["-U", "postgres", "-D", "data", "-p", &port, "-P", &port, "-d"]).arg(self.data_dir());
+        run(upgrade.arg("-b").arg(old).arg("-B").arg(&new)).success();
+        upgraded.resume();
+        upgraded
     }
 
     /// A stopped copy of the files, slots and all. The cluster restarts for it.

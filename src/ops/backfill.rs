@@ -1,0 +1,233 @@
+//! What `setup` does with the rows that are older than the slot: it sends some, and records the rest as skipped.
+//!
+//! The slot's snapshot sees exactly the rows that the slot will never send. A backfill that was killed has lost that
+//! snapshot but keeps the slot: in a later snapshot, they are the rows that are neither in the slot's backlog nor on
+//! a roster.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::{
+    backlog,
+    memory::{Fate, Memory},
+    progress::Progress,
+    send::{Picks, Sender, Sent},
+};
+use crate::{
+    checkpoint::{Checkpoint, Existing, Phase},
+    config::Config,
+    contract::{Contracts, Router},
+    error::{Error, Result},
+    event::{Micros, Route},
+    kafka::{Cluster, blocking},
+    position::Lsn,
+    postgres::{Database, NewSlot, Replication, Selection},
+    relay::outlet::Outlet,
+    roster::{IdDigest, Listed, ROSTER_IDS, Roster},
+    spill::{Sorter, Spool},
+};
+
+/// Skipped rows older than this are recorded as one date, so that a large table costs little.
+const LISTED_AGE: Micros = 24 * 3_600_000_000;
+
+pub struct Backfill<'a> {
+    pub config: &'a Arc<Config>,
+    pub contracts: &'a Contracts,
+    pub database: &'a Database,
+    pub cluster: &'a Cluster,
+    /// The SQL condition for the rows to send; `None` skips them all.
+    pub condition: Option<&'a str>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Report {
+    /// By this run, held ones included.
+    pub sent: u64,
+    pub held: u64,
+}
+
+#[derive(PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+enum Mark {
+    /// Sent already, or in the slot's backlog.
+    Known,
+    Wanted {
+        ordinal: u64,
+    },
+    Unwanted,
+}
+
+type Marks = Sorter<(IdDigest, Mark)>;
+
+impl Backfill<'_> {
+    /// Refuses a condition that Postgres cannot run, while nothing has been begun.
+    pub async fn check(&self) -> Result<()> {
+        let Some(condition) = self.condition else { return Ok(()) };
+        let selection = Selection { condition: Some(condition), ..Selection::default() };
+        self.database.select(selection).await.map(drop)
+    }
+
+    /// `slot` has just been created, and `marker` is the last checkpoint.
+    pub async fn run(&self, outlet: Outlet, mut marker: Checkpoint, slot: &NewSlot) -> Result<Report> {
+        marker.clock = self.database.sighting().await?.now;
+        marker.start.time = marker.clock;
+        self.deal_with_rows(outlet, marker, Marks::default(), &slot.snapshot, slot.start).await
+    }
+
+    /// Goes on from a `marker` in [`Phase::Backfilling`].
+    pub async fn resume(
+        &self,
+        outlet: Outlet,
+        marker: Checkpoint,
+        mut replication: Replication,
+    ) -> Result<Report> {
+        let busy =
+            || Error::unavailable("another process holds the slot", "stop it, then run this command again");
+        let Some(slot) = self.database.slot().await?.filter(|slot| slot.lost.is_none()) else {
+            self.database.drop_slot().await?;
+            return self.run(outlet, marker, &replication.create_slot().await?.ok_or_else(busy)?).await;
+        };
+        let now = replication.snapshot().await?;
+        let stream = super::recover::take_slot(self.config).await?;
+        let (mut marks, mut router) = (Marks::default(), Router::offline(self.config, self.contracts)?);
+        backlog::read(stream, now.start, None, |row, _, _| {
+            marks.push((IdDigest::of(&router.identify(&row).id), Mark::Known))
+        })
+        .await?;
+        self.deal_with_rows(outlet, marker, marks, &now.snapshot, slot.confirmed).await
+    }
+
+    async fn deal_with_rows(
+        &self,
+        outlet: Outlet,
+        mut marker: Checkpoint,
+        mut marks: Marks,
+        snapshot: &str,
+        start: Lsn,
+    ) -> Result<Report> {
+        let (cluster, is_resumed) = (self.cluster.clone(), marker.phase == Phase::Backfilling);
+        let (memory, mut marks) = blocking(move || {
+            let memory = Memory::read(&cluster, |id, fate| match fate {
+                Fate::Sent if is_resumed => marks.push((id, Mark::Known)),
+                _ => Ok(()),
+            });
+            memory.map(|memory| (memory, marks))
+        })
+        .await?;
+        let wanted = Selection {
+            snapshot: Some(snapshot),
+            condition: self.condition,
+            ordered: true,
+            ..Selection::default()
+        };
+        let older_than = self.mark_unwanted(&mut marks, wanted, marker.start.time - LISTED_AGE).await?;
+        if is_resumed && self.condition.is_some() {
+            self.mark(&mut marks, wanted, |ordinal| Mark::Wanted { ordinal }).await?;
+        }
+        let (picks, skipped) = blocking(move || sift(marks)).await?;
+
+        let mut sent = if self.condition.is_some() {
+            marker.start.existing = Existing::Backfilled;
+            self.send(&marker, memory.generation, wanted, is_resumed.then_some(&picks)).await?
+        } else {
+            marker.start.existing = Existing::Skipped;
+            Sent { outlet: Arc::new(outlet), checkpoint: marker, rosters: Vec::new(), rows: 0, held: 0 }
+        };
+        sent.rosters.extend(memory.rosters.into_keys());
+        blocking(move || {
+            record_skipped(&sent, skipped, older_than)?;
+            sent.hand_over(start, false)?;
+            Ok(Report { sent: sent.rows, held: sent.held })
+        })
+        .await
+    }
+
+    /// Returns `recent` if rows older than that were left unmarked.
+    async fn mark_unwanted(
+        &self,
+        marks: &mut Marks,
+        wanted: Selection<'_>,
+        recent: Micros,
+    ) -> Result<Option<Micros>> {
+        let mut unwanted = Selection { inverted: true, ordered: false, ..wanted };
+        if self.database.has_created_at().await?
+            && self
+                .database
+                .select(Selection { until: Some(recent), ..unwanted })
+                .await?
+                .next()
+                .await?
+                .is_some()
+        {
+            unwanted.since = Some(recent);
+        }
+        self.mark(marks, unwanted, |_| Mark::Unwanted).await?;
+        Ok(unwanted.since)
+    }
+
+    async fn mark(&self, marks: &mut Marks, selection: Selection<'_>, mark: fn(u64) -> Mark) -> Result<()> {
+        let mut router = Router::offline(self.config, self.contracts)?;
+        let mut scan = self.database.select(selection).await?;
+        let (mut progress, mut ordinal) = (Progress::new("listing rows", scan.estimate()), 0);
+        while let Some(row) = scan.next().await? {
+            marks.push((IdDigest::of(&router.identify(&row).id), mark(ordinal)))?;
+            ordinal += 1;
+            progress.step();
+        }
+        Ok(())
+    }
+
+    async fn send(
+        &self,
+        marker: &Checkpoint,
+        generation: u16,
+        wanted: Selection<'_>,
+        picks: Option<&Picks>,
+    ) -> Result<Sent> {
+        let (router, topics) =
+            (Router::new(self.config, self.contracts).await?, self.contracts.topics(self.config));
+        let mut sender =
+            Sender::start(self.cluster, router, topics, marker, (Phase::Backfilling, generation)).await?;
+        // A record stamped with its row's age could expire before anyone has read it.
+        let now = self.database.sighting().await?.now;
+        let mut scan = self.database.select(wanted).await?;
+        let mut progress = Progress::new("backfilling", picks.map_or(scan.estimate(), |picks| picks.count));
+        let mut ordinal = 0;
+        while let Some(row) = scan.next().await? {
+            if picks.is_none_or(|picks| picks.has(ordinal)) {
+                sender.send(row, now).await?;
+                progress.step();
+            }
+            ordinal += 1;
+        }
+        sender.finish().await
+    }
+}
+
+/// The wanted and the unwanted rows that are not known.
+fn sift(marks: Marks) -> Result<(Picks, Spool<IdDigest>)> {
+    let (mut picks, mut skipped) = (Picks::default(), Spool::default());
+    // A table need not keep its ids unique, so each mention accounts for one row.
+    let mut known = None;
+    for mark in marks.read()? {
+        let (id, mark) = mark?;
+        let mentions = known.filter(|&(other, _)| other == id).map_or(0, |(_, mentions)| mentions);
+        match mark {
+            Mark::Known => known = Some((id, mentions + 1)),
+            _ if mentions > 0 => known = Some((id, mentions - 1)),
+            Mark::Wanted { ordinal } => picks.add(ordinal),
+            Mark::Unwanted => skipped.push(&id)?,
+        }
+    }
+    Ok((picks, skipped))
+}
+
+/// Writes one roster at least: with none, it could not be told whether the held topic has lost them.
+fn record_skipped(sent: &Sent, skipped: Spool<IdDigest>, older_than: Option<Micros>) -> Result<()> {
+    let rosters = skipped.count().div_ceil(ROSTER_IDS as u64).max(1);
+    let mut ids = skipped.read()?;
+    (0..rosters).try_for_each(|_| {
+        let ids = ids.by_ref().take(ROSTER_IDS).collect::<Result<_>>()?;
+        sent.commit([Roster::new(Listed::Skipped { at: sent.checkpoint.start.time, older_than }, ids).note()])
+    })
+}
