@@ -4,6 +4,7 @@ mod chaos;
 mod database;
 mod handover;
 mod journal;
+mod repair;
 mod size;
 mod witness;
 

@@ -129,9 +129,14 @@ impl Process {
 
     /// The most resident memory that it has had.
     pub fn peak_megabytes(&self) -> f64 {
-        let status = fs::read_to_string(format!("/proc/{}/status", self.pid)).unwrap();
-        let kilobytes = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).unwrap();
-        kilobytes.trim().trim_end_matches(" kB").parse::<f64>().unwrap() * 1024.0 / 1e6
+        self.peak_megabytes_so_far().expect("the process runs")
+    }
+
+    /// `None` once it has ended.
+    pub fn peak_megabytes_so_far(&self) -> Option<f64> {
+        let status = fs::read_to_string(format!("/proc/{}/status", self.pid)).ok()?;
+        let kilobytes = status.lines().find_map(|line| line.strip_prefix("VmHWM:"))?;
+        Some(kilobytes.trim().trim_end_matches(" kB").parse::<f64>().unwrap() * 1024.0 / 1e6)
     }
 
     /// Does nothing once the process has ended.
