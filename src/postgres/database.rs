@@ -36,6 +36,11 @@ impl Database {
         Ok(Self { session, config: config.clone(), table, sighting: OnceCell::new() })
     }
 
+    /// A standby proves nothing by lacking the slot or the table: its primary may be back in a moment.
+    pub fn require_primary(&self) -> Result<()> {
+        self.session.require_primary()
+    }
+
     /// Resolves when the connection has ended. A fast shutdown ends it first, and then waits for the stream.
     pub async fn closed(&self) {
         self.session.closed().await;

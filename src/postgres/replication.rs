@@ -14,12 +14,7 @@ use super::{
     stream::Stream,
     table::{Table, identifier, literal},
 };
-use crate::{
-    config::Config,
-    error::{Error, Result},
-    position::Lsn,
-    source::Server,
-};
+use crate::{config::Config, error::Result, position::Lsn, source::Server};
 
 pub struct Replication {
     pub(super) session: Session,
@@ -43,12 +38,7 @@ impl Replication {
             outcome => outcome.map_err(from_client)?,
         }
         // A stream from a standby would carry on across its promotion with no sign of the new timeline.
-        if session.is_standby {
-            return Err(Error::unavailable(
-                "the Postgres server is a standby",
-                "promote it, point `postgres.url` at the primary, or list every host: postgres://one,two/database",
-            ));
-        }
+        session.require_primary()?;
         Ok(Self { session, config: config.clone() })
     }
 

@@ -116,6 +116,16 @@ impl Session {
         Ok(Self { client, pid, version, is_standby, is_read_only, config, socket, driver, ended, returned })
     }
 
+    pub fn require_primary(&self) -> Result<()> {
+        if self.is_standby {
+            return Err(Error::unavailable(
+                "the Postgres server is a standby",
+                "promote it, point `postgres.url` at the primary, or list every host: postgres://one,two/database",
+            ));
+        }
+        Ok(())
+    }
+
     pub async fn closed(&self) {
         let _ = self.ended.clone().changed().await;
     }

@@ -35,6 +35,7 @@ impl Relay {
     pub(super) async fn take_over(&mut self) -> Result<Leader, Setback> {
         let cluster = Cluster::new(&self.config)?;
         let database = Arc::new(Database::connect(&self.config).await?);
+        database.require_primary()?;
         for warning in preflight::server(&database).await? {
             if self.first_review.rejected && !self.outage.is_ongoing() {
                 tracing::warn!(rule = warning.rule, fix = warning.fix, "{}", warning.message);

@@ -1,7 +1,8 @@
 //! Writers, two relays, three brokers, a primary and a standby, under faults that a seed picks.
 //!
-//! Three threads disturb the relays, Kafka and Postgres at once. After each fault a thread waits until events flow
-//! again, so that faults strike a system at work. The seed fixes each thread's choices, but not their timing.
+//! Three threads disturb the relays, Kafka and Postgres at once. After every second fault a thread waits until
+//! events flow again, so faults strike both a system at work and one that is recovering. The seed fixes each
+//! thread's choices, but not their timing.
 
 use std::{
     collections::BTreeMap,
@@ -122,9 +123,9 @@ impl Chaos {
 
     fn disturb(&self, mut random: Rng, mut inflict: impl FnMut(&mut Rng) -> &'static str) {
         let _stop_the_others = OnDrop(|| self.begun.store(self.faults, Relaxed));
-        loop {
+        for round in 0.. {
             let before = self.witness.total();
-            wait_until("events to flow", || self.witness.total() > before);
+            wait_until("events to flow", || round % 2 == 1 || self.witness.total() > before);
             sleep_up_to(&mut random, 500);
             if self.begun.fetch_add(1, Relaxed) >= self.faults {
                 return;

@@ -86,6 +86,19 @@ fn a_promotion_needs_no_person_where_slots_fail_over() {
 }
 
 #[test]
+fn a_standby_without_the_slot_is_no_alarm_while_the_primary_restarts() {
+    let world = world();
+    let standby = world.postgres.standby(&[]);
+    point_at(&world, &[&world.postgres, &standby]);
+    world.postgres.stop();
+    let relay = world.spawn();
+    relay.wait_for_log("is a standby; trying again");
+    world.postgres.resume();
+    world.order("after");
+    assert_published(&world, &["after"]);
+}
+
+#[test]
 fn a_standby_that_is_promoted_while_behind_is_refused() {
     let world = world();
     let relay = start_leading(&world);
