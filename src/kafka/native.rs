@@ -69,3 +69,16 @@ pub fn flush(producer: &Producer, timeout: Duration) -> bool {
         }
     }
 }
+
+/// Has the partitions that are about to be sent to join the transaction at once. Left alone, librdkafka first
+/// waits 1 to 2 ms, a third of a small batch's latency, and no setting changes that.
+///
+/// This only starts a timer early. Should it fire before a record is queued, it finds nothing and the record starts
+/// the usual one. The function is not in librdkafka's header, so Cargo.toml pins the version that was read.
+pub fn register_partitions_soon(producer: &Producer) {
+    unsafe extern "C" {
+        fn rd_kafka_txn_schedule_register_partitions(client: *mut sys::rd_kafka_t, backoff_ms: std::ffi::c_int);
+    }
+    // SAFETY: the handle is a live transactional producer. Each `send` calls this function too, from this thread.
+    unsafe { rd_kafka_txn_schedule_register_partitions(producer.client().native_ptr(), 0) }
+}

@@ -34,6 +34,9 @@ pub const RING_SIZE: usize = 8;
 /// The most that librdkafka may put in one partition's request, unless a topic allows less.
 const PRODUCE_BYTES: usize = 1_000_000;
 
+/// A batch up to this load is queued in less time than librdkafka's main thread takes to wake.
+const QUICKLY_QUEUED_LOAD: usize = 32;
+
 pub struct Ring {
     config: Arc<Config>,
     settings: ClientConfig,
@@ -81,6 +84,16 @@ impl Ring {
         !self.is_transactional() || ids <= self.producers.len()
     }
 
+    /// The quickest of a few trivial requests.
+    pub fn round_trip(&self) -> Duration {
+        let time = |_| {
+            let started = Instant::now();
+            self.current().client().fetch_metadata(Some(&self.checkpoint_topic), PATIENCE).ok()?;
+            Some(started.elapsed())
+        };
+        (0..3).map_while(time).min().unwrap_or_default()
+    }
+
     fn is_transactional(&self) -> bool {
         self.config.kafka.delivery == Delivery::ExactlyOnce
     }
@@ -121,6 +134,9 @@ impl Ring {
             self.initialise(id)?;
         }
         self.current().begin_transaction().map_err(|cause| self.failure("begin a transaction", &cause))?;
+        if sealed.batch.load <= QUICKLY_QUEUED_LOAD {
+            native::register_partitions_soon(self.current());
+        }
         // The checkpoint goes first so that its partition joins the transaction in the first request.
         let sent = self
             .send_checkpoint(sealed)
@@ -158,7 +174,7 @@ impl Ring {
         for event in batch.events() {
             let mut headers = OwnedHeaders::new_with_capacity(12);
             for (name, value) in event.headers() {
-                headers = headers.insert(Header { key: &String::from_utf8_lossy(name), value });
+                headers = headers.insert(Header { key: str::from_utf8(name).unwrap_or_default(), value });
             }
             self.send(BaseRecord {
                 key: event.key,
@@ -273,6 +289,8 @@ fn producer_settings(config: &Config, smallest_limit: Option<usize>) -> Result<C
         ("compression.type", "lz4"),
         // Every batch ends in a flush, so this only keeps librdkafka from sending it in crumbs.
         ("linger.ms", "100"),
+        // Delivered records are then freed where they are, and a flush ends without waiting for another thread.
+        ("delivery.report.only.error", "true"),
         ("transaction.timeout.ms", "30000"),
         ("retry.backoff.ms", "250"),
         ("retry.backoff.max.ms", "1000"),

@@ -20,7 +20,7 @@ const REFUSED: [(&str, &str); 15] = [
     ("enable.auto.commit", "outboxd commits no consumer offsets"),
     ("enable.partition.eof", "outboxd needs to see the end of a partition"),
     ("enable.gapless.guarantee", "a failed record must stop those behind it"),
-    ("delivery.report.only.error", "outboxd needs every delivery report"),
+    ("delivery.report.only.error", "outboxd decides which delivery reports it needs"),
     ("queuing.strategy", "records must leave in order"),
     ("plugin.library.paths", "a plugin could change or drop records"),
     ("message.max.bytes", "the limit is each topic's max.message.bytes"),

@@ -137,6 +137,7 @@ impl Stream {
         }
         self.buffer.reserve(READ_BYTES / 2);
         self.pace.before_read(self.is_behind()).await;
+        let before = self.buffer.len();
         if self.read().await? == 0 {
             return Err(lost("the server closed the stream"));
         }
@@ -144,6 +145,7 @@ impl Stream {
         while self.buffer.len() < self.buffer.capacity().min(READ_BYTES)
             && matches!(self.reader.read_buf(&mut self.buffer).now_or_never(), Some(Ok(1..)))
         {}
+        self.pace.has_read(self.buffer.len() - before);
         self.silence = Duration::ZERO;
         self.inquiry = None;
         Ok(())
