@@ -18,7 +18,7 @@ use crate::stage::Stage;
 use crate::usage::cpu_seconds;
 
 /// The receive buffer in kB (0 leaves it to the kernel), and the nap in ms when the socket runs dry.
-const PACINGS: [(usize, u64); 5] = [(0, 0), (0, 20), (32, 2), (32, 5), (128, 5)];
+const PACINGS: [(usize, u64); 5] = [(0, 0), (0, 20), (32, 2), (32, 5), (32, 20)];
 const BUFFER_BYTES: usize = 4 << 20;
 /// A message's tag and length.
 const HEADER_BYTES: usize = 5;

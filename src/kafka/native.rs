@@ -77,7 +77,10 @@ pub fn flush(producer: &Producer, timeout: Duration) -> bool {
 /// the usual one. The function is not in librdkafka's header, so Cargo.toml pins the version that was read.
 pub fn register_partitions_soon(producer: &Producer) {
     unsafe extern "C" {
-        fn rd_kafka_txn_schedule_register_partitions(client: *mut sys::rd_kafka_t, backoff_ms: std::ffi::c_int);
+        fn rd_kafka_txn_schedule_register_partitions(
+            client: *mut sys::rd_kafka_t,
+            backoff_ms: std::ffi::c_int,
+        );
     }
     // SAFETY: the handle is a live transactional producer. Each `send` calls this function too, from this thread.
     unsafe { rd_kafka_txn_schedule_register_partitions(producer.client().native_ptr(), 0) }

@@ -54,7 +54,8 @@ impl Pace {
 
     /// Cancel-safe.
     pub async fn before_read(&mut self, is_behind: bool) {
-        if let Some(wanted) = self.wanted_burst.filter(|_| self.wake.is_none() && is_behind && self.is_dry()) {
+        if let Some(wanted) = self.wanted_burst.filter(|_| self.wake.is_none() && is_behind && self.is_dry())
+        {
             let scale = wanted as f32 / std::mem::take(&mut self.burst).max(1) as f32;
             self.nap = self.nap.mul_f32(scale.clamp(0.5, 1.5)).clamp(SHORTEST_NAP, LONGEST_NAP);
             self.wake = Some(Instant::now() + self.nap);

@@ -1,6 +1,6 @@
 //! The Kafka side of a leader, be that `run`, `setup` or `recover`. Every call blocks.
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use super::decide::{
     Caution, Packer, Topics,
@@ -26,6 +26,7 @@ pub struct Outlet {
     pub ring: usize,
     pub metrics: Arc<Metrics>,
     topics: Vec<(String, TopicState)>,
+    round_trip: Duration,
 }
 
 impl Outlet {
@@ -50,8 +51,12 @@ impl Outlet {
             let checkpoint = checkpoints::latest(cluster)?;
             ids = ids.max(checkpoint.as_ref().map_or(0, |checkpoint| checkpoint.ring));
             if ring.covers(ids) {
+                let round_trip = ring.round_trip();
                 let (sink, topics) = (Sink::start(ring)?, states.into_iter().collect());
-                return Ok((Self { cluster: cluster.clone(), sink, ring: ids, metrics, topics }, checkpoint));
+                return Ok((
+                    Self { cluster: cluster.clone(), sink, ring: ids, metrics, topics, round_trip },
+                    checkpoint,
+                ));
             }
         }
     }
@@ -71,6 +76,11 @@ impl Outlet {
         caution: Caution,
     ) -> Packer<Router> {
         let topics = Topics::new(config.kafka.partitioner, config.partition_counts());
+        let partitions = self.topics.iter().map(|(_, state)| match state {
+            TopicState::Ready(info) => info.partitions as usize,
+            TopicState::Missing | TopicState::Forbidden => 0,
+        });
+        let caution = caution.sized_for(self.round_trip, partitions.sum());
         let mut packer = Packer::new(router, Checkpoint { ring: self.ring, ..checkpoint }, topics, caution);
         for (name, state) in &self.topics {
             packer.learn(name, state);

@@ -1,6 +1,9 @@
 //! What one attempt at leading teaches the next: smaller batches, until an event that the broker rejects is alone.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
 
 use crate::{
     batch::{Batch, Failure},
@@ -9,7 +12,15 @@ use crate::{
 };
 
 /// The batch limit: this many events, where an event counts once more for each KiB.
-pub const BATCH_LOAD: usize = 5_000;
+/// Larger batches cost more CPU per event, as they no longer fit the processor's cache.
+pub const BATCH_LOAD: usize = 3_000;
+
+/// A transaction also costs three round trips, and a request and a marker per partition. Where those dominate,
+/// batches grow in step with them, up to these loads.
+const LOAD_PER_ROUND_TRIP_MS: usize = 1_000;
+const DISTANT_LOAD: usize = 20_000;
+const LOAD_PER_PARTITION: usize = 40;
+const SCATTERED_LOAD: usize = 6_000;
 
 /// An outage never makes the relay split a Postgres transaction up to this load.
 const ALWAYS_WHOLE_LOAD: usize = 1_000;
@@ -44,6 +55,16 @@ impl Caution {
             last_rejected: None,
             topics: BTreeSet::new(),
         }
+    }
+
+    /// Sets the full size for a cluster this far away, with this many partitions to write to.
+    pub fn sized_for(mut self, round_trip: Duration, partitions: usize) -> Self {
+        let distant = (round_trip.as_millis() as usize * LOAD_PER_ROUND_TRIP_MS).min(DISTANT_LOAD);
+        let full_load = BATCH_LOAD.max(distant).max((partitions * LOAD_PER_PARTITION).min(SCATTERED_LOAD));
+        for load in [&mut self.batch_load, &mut self.split_load] {
+            *load = if *load == self.full_load { full_load } else { full_load.min(*load) };
+        }
+        Self { full_load, ..self }
     }
 
     /// For the attempt that is beginning. Should that end with no failed batch, the next starts at full size:
@@ -91,5 +112,20 @@ pub struct Setback {
 impl From<Error> for Setback {
     fn from(error: Error) -> Self {
         Self { error, caution: None, is_search: false }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn batches_grow_with_distance_and_partitions_but_keep_a_lesson() {
+        for (millis, partitions, load) in [(0, 6, 3_000), (8, 6, 8_000), (200, 6, 20_000), (0, 300, 6_000)] {
+            let sized = Caution::default().sized_for(Duration::from_millis(millis), partitions);
+            assert_eq!((sized.batch_load, sized.split_load), (load, load));
+        }
+        let taught = Caution { batch_load: 7, ..Caution::default() }.sized_for(Duration::from_millis(20), 6);
+        assert_eq!((taught.batch_load, taught.split_load), (7, 20_000));
     }
 }
