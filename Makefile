@@ -1,6 +1,6 @@
 # Each target installs what it needs, or prints the line that does. See docs/development.md.
 
-.PHONY: test chaos soak demo bench bench-quick lint check-deploy check-install build-tools
+.PHONY: test chaos soak demo bench bench-schemas bench-quick lint check-deploy check-install build-tools
 
 test: build-tools
 	cargo test --locked $(ARGS)
@@ -16,8 +16,11 @@ demo: build-tools
 	cargo build --locked --bin outboxd --example demo
 	cargo run --locked --quiet --example demo
 
-bench: build-tools
+bench: bench-schemas
 	cargo bench --locked --bench compare -- $(ARGS)
+
+bench-schemas: build-tools
+	cargo bench --locked --bench schema_check
 
 bench-quick: build-tools
 	cargo bench --locked --bench compare -- --quick $(ARGS)

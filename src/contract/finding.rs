@@ -32,13 +32,29 @@ impl Finding {
         message: impl Into<String>,
         fix: impl Into<String>,
     ) -> Self {
-        let (message, fix) = (message.into(), fix.into());
+        // Names come from files, and a line break in one could pass for a CI command.
+        let message = message.into().replace(char::is_control, " ");
+        let fix = fix.into();
         let (path, breaks) = Default::default();
         Self { rule, severity: rule.severity, message, fix, place, path, breaks, earlier: None }
     }
 
     pub fn on(self, path: impl Into<String>) -> Self {
         Self { path: path.into(), ..self }
+    }
+
+    /// Adds to the fix the `[[allow]]` that would cover the finding.
+    pub fn offer_waiver(&mut self, version: Option<u32>, with_path: bool) {
+        let version = version.map_or(String::new(), |version| format!(", version = {version}"));
+        let path = if with_path && !self.path.is_empty() {
+            format!(", path = \"{}\"", self.path)
+        } else {
+            String::new()
+        };
+        let rule = self.rule.id;
+        self.fix += &format!(
+            "\nif it is meant, give event.toml an [[allow]] with rule = \"{rule}\"{version}{path} and a reason"
+        );
     }
 
     pub fn is_error(&self) -> bool {

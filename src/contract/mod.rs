@@ -2,7 +2,9 @@
 //!
 //! The relay runs only contracts that `schema check` passes, by the same code.
 
+mod bump;
 mod catalog;
+mod check;
 mod compare;
 mod decode;
 mod decoder;
@@ -22,13 +24,15 @@ mod wire;
 
 use std::{collections::BTreeSet, path::Path};
 
-pub use catalog::RuleId;
+pub use bump::bump;
 use catalog::{Catalog, Contract, Format};
+pub use check::{Check, Exemption, Style};
 pub use compare::Level;
 pub use decoder::Decoder;
 pub use encode::Plan;
 use finding::Finding;
 pub use infer::infer;
+pub use registry::{Pushed, push};
 pub use route::{Only, Router, event_source, id_header};
 use tree::Tree;
 
@@ -158,4 +162,10 @@ fn unfit(contract: &Contract, config: &Config) -> Option<Finding> {
         }
         _ => None,
     }
+}
+
+#[cfg(test)]
+fn seeded(cases: u32) -> proptest::test_runner::Config {
+    let rng_seed = proptest::test_runner::RngSeed::Fixed(17);
+    proptest::test_runner::Config { cases, rng_seed, failure_persistence: None, ..Default::default() }
 }

@@ -74,6 +74,11 @@ pub fn split(path: &str) -> (&str, &str) {
     path.rsplit_once('/').unwrap_or(("", path))
 }
 
+/// How many parts two paths start with in common.
+pub fn nearness(a: &str, b: &str) -> usize {
+    a.split('/').zip(b.split('/')).take_while(|(a, b)| a == b).count()
+}
+
 /// The N of `vN.something`, and the something.
 pub fn versioned(name: &str) -> Option<(u32, &str)> {
     let (digits, rest) = name.strip_prefix('v')?.split_once('.')?;
@@ -91,7 +96,6 @@ fn wants_name(name: &str) -> bool {
 }
 
 /// Whether a walk of the disk would find the file at this path from the root.
-#[expect(dead_code)]
 pub fn wants(path: &str) -> bool {
     let (folder, name) = split(path);
     let steps =

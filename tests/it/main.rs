@@ -1,5 +1,6 @@
 //! All integration tests, as one binary. Those that need servers start them through `testbed`.
 
+mod contract;
 mod guarantees;
 mod inventory;
 mod migration;

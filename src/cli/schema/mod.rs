@@ -1,7 +1,10 @@
 //! `outboxd schema`: the verbs on contracts.
 
+mod bump;
+mod check;
 mod encode;
 mod infer;
+mod push;
 
 use std::path::PathBuf;
 
@@ -18,14 +21,20 @@ pub struct Args {
 
 #[derive(clap::Subcommand)]
 enum Verb {
+    Check(check::Args),
+    Bump(bump::Args),
     Encode(encode::Args),
     Infer(infer::Args),
+    Push(push::Args),
 }
 
 pub async fn run(args: Args, global: &Global) -> Result<Outcome> {
     match args.verb {
         Verb::Infer(args) => infer::run(args, global).await,
+        Verb::Check(args) => check::run(args, global),
+        Verb::Bump(args) => bump::run(args, global),
         Verb::Encode(args) => encode::run(args, global),
+        Verb::Push(args) => push::run(args, global).await,
     }
 }
 

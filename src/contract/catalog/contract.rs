@@ -6,7 +6,7 @@ use std::{
     sync::Arc,
 };
 
-use super::manifest::{Manifest, Subject};
+use super::manifest::{Allow, Manifest, Subject};
 use crate::contract::{
     compare::{self, Level, Side},
     encode::{Options, Plan, ambiguous_unions},
@@ -81,6 +81,12 @@ impl Contract {
             ),
             "remove the version, as docs can be edited in place; or let it differ in a field",
         )
+    }
+
+    pub fn unused(&self, allow: &Allow) -> Finding {
+        let message = format!("the [[allow]] for {} matches no finding", allow.rule().id);
+        let fix = "remove it, or correct its `rule`, `version` and `path`";
+        Finding::new(rules::ALLOW_UNUSED, self.place(allow.rule.span()), message, fix).on(&allow.path)
     }
 
     /// Each version whose fingerprint an earlier one has, with that one.
@@ -247,16 +253,14 @@ fn after_waivers(
     let (numbers, labels): (Vec<u32>, Vec<String>) =
         contract.versions.keys().map(|it| (it, format!("v{it}"))).unzip();
     let sides: Vec<_> =
-        contract.versions.values().zip(&labels).map(|(schema, label)| Side { schema, label }).collect();
+        contract.versions.values().zip(&labels).map(|(schema, label)| Side::new(schema, label)).collect();
     let level = level.unwrap_or(contract.manifest.compatibility);
     for (index, &version) in numbers.iter().enumerate() {
         let found = compare::with_history(&sides[..index], sides[index], level, |it, older| {
             stands(it, numbers[older], version)
         });
         findings.extend(found.into_iter().map(|mut finding| {
-            let (rule, path) = (finding.rule.id, &finding.path);
-            let path = if path.is_empty() { String::new() } else { format!(", path = \"{path}\"") };
-            finding.fix += &format!("\nif it is meant, add to event.toml an [[allow]] with rule = \"{rule}\", version = {version}{path} and a reason");
+            finding.offer_waiver(Some(version), true);
             finding
         }));
     }
@@ -265,15 +269,7 @@ fn after_waivers(
         .zip(is_used)
         .filter(|(allow, is_used)| !is_used && allow.rule().waiver == Waiver::Standing)
     {
-        let message = format!(
-            "nothing breaks {} at `{}` in v{}",
-            allow.rule().id,
-            allow.path,
-            allow.version.unwrap_or(0)
-        );
-        let fix = "remove the [[allow]], or correct its `rule`, `version` and `path`";
-        let finding = Finding::new(rules::ALLOW_UNUSED, contract.place(allow.rule.span()), message, fix);
-        findings.extend(judges_waivers.then(|| finding.on(&allow.path)));
+        findings.extend(judges_waivers.then(|| contract.unused(allow)));
     }
     findings
 }

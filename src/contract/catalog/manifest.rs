@@ -160,7 +160,7 @@ impl Manifest {
             flaws.push((self.topic.span(), "`topic` is not a valid name".into(), cause.into()));
         }
         for pointer in self.ignore.iter().filter(|pointer| !pointer.get_ref().starts_with('/')) {
-            let fix = format!("write \"/{}\"", pointer.get_ref());
+            let fix = format!("write \"/{}\"", pointer.get_ref().escape_debug());
             flaws.push((
                 pointer.span(),
                 "`ignore` lists JSON pointers, which start with a slash".into(),

@@ -9,7 +9,7 @@ use std::{
 };
 
 pub use contract::{Contract, Entry};
-pub use manifest::{Format, RuleId};
+pub use manifest::{Allow, Format, Manifest, RuleId};
 
 use super::{
     compare::Level,

@@ -26,7 +26,7 @@ impl<'a> Reading<'a> {
         }
         let (old, new) = self.by_age(r, w);
         if let (Some(was), Some(is)) = (&old.name, &new.name) {
-            self.name(was, is, new_id == newer.schema.root.id);
+            self.name(was, is, new_id == newer.top);
         }
         match (&old.kind, &new.kind) {
             (Type::Record(old), Type::Record(new)) if self.change.is_adjacent => {

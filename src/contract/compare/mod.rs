@@ -9,9 +9,12 @@ mod reading;
 
 use std::{fmt, str::FromStr};
 
-use serde::Deserialize;
+use serde::{Deserialize, Serialize, Serializer};
 
-use super::{finding::Finding, schema::Schema};
+use super::{
+    finding::Finding,
+    schema::{Id, Schema},
+};
 
 /// Confluent's compatibility levels.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize)]
@@ -68,6 +71,12 @@ impl TryFrom<String> for Level {
     }
 }
 
+impl Serialize for Level {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(self)
+    }
+}
+
 impl fmt::Display for Level {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(LEVELS.iter().find(|level| level.1 == *self).map_or("", |level| level.0))
@@ -78,7 +87,15 @@ impl fmt::Display for Level {
 #[derive(Clone, Copy)]
 pub struct Side<'a> {
     pub schema: &'a Schema,
+    /// The type to compare.
+    pub top: Id,
     pub label: &'a str,
+}
+
+impl<'a> Side<'a> {
+    pub fn new(schema: &'a Schema, label: &'a str) -> Self {
+        Self { schema, top: schema.root.id, label }
+    }
 }
 
 /// Compares `new` with its `history`, oldest first. A rule and path make one finding, however many versions it hurts.

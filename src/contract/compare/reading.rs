@@ -45,7 +45,7 @@ pub(super) struct Reading<'a> {
 impl Change<'_> {
     pub fn findings(self) -> Vec<Finding> {
         let (reader, writer) = if self.is_backward { (self.new, self.old) } else { (self.old, self.new) };
-        let (top, written) = (reader.schema.root.id, writer.schema.root.id);
+        let (top, written) = (reader.top, writer.top);
         let mut verdicts = Verdicts::new(reader.schema, writer.schema);
         let is_readable = verdicts.reads(top, written);
         let ambiguous = verdicts.ambiguous;
@@ -98,7 +98,7 @@ impl<'a> Reading<'a> {
         let (old, new) = (self.change.old.schema, self.change.new.schema);
         let (earlier, place) = match self.trail.last() {
             Some(step) => (old.place(step.old), new.place(step.new)),
-            None => (old.head(), new.head()),
+            None => (old.name_place(self.change.old.top), new.name_place(self.change.new.top)),
         };
         self.findings.push(Finding {
             earlier: Some(earlier),

@@ -251,7 +251,8 @@ impl<'a> Walk<'a, '_> {
         unordered.clear();
         unordered.extend_from_slice(&self.out[start..]);
         self.out.truncate(start);
-        for slot in slots[base..].iter().flatten() {
+        // A field of no bytes may have come before one that settled.
+        for slot in slots[base..].iter().flatten().filter(|slot| !slot.is_empty()) {
             self.out.extend_from_slice(&unordered[slot.start - start..slot.end - start]);
         }
         Ok(())

@@ -120,13 +120,11 @@ impl Client {
     }
 
     /// The subject's own level, if it has one.
-    #[expect(dead_code)]
     pub async fn level(&self, subject: &str) -> Result<Option<Level>> {
         let answer: Option<serde_json::Value> = self.call(Method::GET, &["config", subject], None).await?;
         Ok(answer.and_then(|answer| answer.get("compatibilityLevel")?.as_str()?.parse().ok()))
     }
 
-    #[expect(dead_code)]
     pub async fn set_level(&self, subject: &str, level: Level) -> Result<()> {
         let (path, body) = (["config", subject], json!({ "compatibility": level.upper_case() }));
         let answer: Option<serde_json::Value> = self.call(Method::PUT, &path, Some(body)).await?;

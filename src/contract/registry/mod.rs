@@ -3,10 +3,12 @@
 //! An id is always that of a schema which means the same as ours. "The latest" is never taken.
 
 mod client;
+mod push;
 
 use std::collections::BTreeMap;
 
 pub use client::{Client, Registered};
+pub use push::{Pushed, push};
 
 use super::{
     catalog::Contract,

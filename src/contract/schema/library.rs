@@ -23,6 +23,7 @@ impl<'a> Document<'a> {
 
 #[derive(Default)]
 pub struct Library<'a> {
+    /// Each name's definitions, in the order of their paths.
     by_name: HashMap<String, Vec<Definition<'a>>>,
 }
 
@@ -43,6 +44,7 @@ impl<'a> Library<'a> {
     pub fn new(documents: impl IntoIterator<Item = &'a Document<'a>>) -> Self {
         let mut library = Self::default();
         documents.into_iter().for_each(|document| library.add(document.source, &document.json, ""));
+        library.by_name.values_mut().for_each(|all| all.sort_by_key(|it| &it.source.path));
         library
     }
 
@@ -69,14 +71,21 @@ impl<'a> Library<'a> {
 
     /// The definitions of `name` that lie nearest to the file `user`: in it, else in the closest folder.
     pub(super) fn nearest(&self, name: &str, user: &Source) -> Vec<&Definition<'a>> {
-        let nearness = |definition: &Definition| {
-            let path = &definition.source.path;
-            let shared = path.split('/').zip(user.path.split('/')).take_while(|(a, b)| a == b).count();
-            // A file of its own outranks a copy inside another type.
-            (shared, definition.source.text.trim().len() == definition.json.span.len())
-        };
         let all = self.by_name.get(name).map_or(&[][..], Vec::as_slice);
-        let best = all.iter().map(nearness).max();
-        all.iter().filter(|definition| Some(nearness(definition)) == best).collect()
+        let folders = user.path.rmatch_indices('/').map(|(end, _)| &user.path[..=end]);
+        let starting_with = |prefix: &str| {
+            let rest = &all[all.partition_point(|it| *it.source.path < *prefix)..];
+            &rest[..rest.partition_point(|it| it.source.path.starts_with(prefix))]
+        };
+        let near = [&*user.path]
+            .into_iter()
+            .chain(folders)
+            .map(starting_with)
+            .find(|it| !it.is_empty())
+            .unwrap_or(all);
+        // A file of its own outranks a copy inside another type.
+        let is_whole_file = |it: &Definition| it.source.text.trim().len() == it.json.span.len();
+        let has_own_file = near.iter().any(is_whole_file);
+        near.iter().filter(|it| is_whole_file(it) == has_own_file).collect()
     }
 }

@@ -8,6 +8,8 @@ mod lint;
 mod logical;
 mod parse;
 mod print;
+#[cfg(test)]
+mod tests;
 
 use std::sync::Arc;
 
@@ -120,7 +122,38 @@ impl Schema {
 
     /// Where the top type's name is.
     pub fn head(&self) -> Place {
-        self.place(self.root().name.as_ref().map_or(self.root.at, |name| name.at))
+        self.name_place(self.root.id)
+    }
+
+    pub fn name_place(&self, id: Id) -> Place {
+        self.place(self.nodes[id].name.as_ref().map_or(self.nodes[id].at, |name| name.at))
+    }
+
+    /// What the file is there to define: its one type, or each of a list of definitions.
+    pub fn tops(&self) -> Vec<Id> {
+        let is_definition =
+            |edge: &Edge| self.nodes[edge.id].name.is_some() && self.nodes[edge.id].at == edge.at;
+        let branches = self.branches(&self.root);
+        if branches.iter().all(is_definition) {
+            branches.iter().map(|edge| edge.id).collect()
+        } else {
+            vec![self.root.id]
+        }
+    }
+
+    /// The types that the file itself defines, at any depth.
+    pub fn own_names(&self) -> impl Iterator<Item = (&str, Id)> {
+        let own = self.nodes.iter().enumerate().filter(|(_, node)| node.at.source == 0);
+        own.filter_map(|(id, node)| Some((node.name.as_ref()?.full.as_str(), id)))
+    }
+
+    /// The first record that `edge` is or holds.
+    pub fn record_in(&self, edge: &Edge) -> Option<Id> {
+        self.branches(edge).iter().find_map(|branch| match &self.nodes[branch.id].kind {
+            Type::Record(_) => Some(branch.id),
+            Type::Array(inner) | Type::Map(inner) => self.record_in(inner),
+            _ => None,
+        })
     }
 
     /// Whether no part comes from another file.

@@ -153,12 +153,20 @@ impl<'a> Parser<'a, '_> {
     }
 
     fn reference(&mut self, word: &str, at: At, scope: Scope) -> Option<Id> {
-        let (library, user) = (self.library, self.schema.sources[0].clone());
-        for name in [&full_name(word, scope.namespace), word] {
-            if let Some(&(id, has_ended)) = self.names.get(name) {
+        let full = full_name(word, scope.namespace);
+        match (self.names.get(&full), self.names.get(word)) {
+            (Some(&(id, has_ended)), _) | (_, Some(&(id, has_ended @ true))) => {
                 self.is_recursive |= !has_ended;
                 return Some(id);
             }
+            (None, Some(_)) => {
+                let message = format!("here `{word}` means `{full}`, and Java finds no such type");
+                return self.invalid(at, message, format!("give `{word}` a namespace"));
+            }
+            (None, None) => {}
+        }
+        let (library, user) = (self.library, self.schema.sources[0].clone());
+        for name in [&full, word] {
             let candidates = library.nearest(name, &user);
             let Some(first) = candidates.first() else { continue };
             if let Some(other) = candidates.iter().find(|other| !is_copy(other.json, first.json)) {

@@ -3,8 +3,10 @@
 use apache_avro::rabin::Rabin;
 use digest::Digest;
 
-use super::{At, Edge, Id, Schema, Type};
+use super::{At, Edge, Field, Id, Schema, Type};
 use crate::contract::json::quoted;
+
+const MAX_INDENT: usize = 16;
 
 /// How much of a schema a comparison looks at. None looks at docs or layout.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -25,6 +27,23 @@ impl Schema {
     pub fn form_of(&self, id: Id, form: Form) -> String {
         let mut out = String::with_capacity(32 * self.nodes.len().min(64));
         self.write_form(id, form, &mut vec![false; self.nodes.len()], &mut out);
+        out
+    }
+
+    pub fn is_equal(&self, other: &Self, form: Form) -> bool {
+        self.form(form) == other.form(form)
+    }
+
+    /// One field in its exact form.
+    pub fn field_form(&self, field: &Field) -> String {
+        let mut out = format!("{} {}", field.name, self.form_of(field.of.id, Form::Exact));
+        write_attributes(
+            Form::Exact,
+            field.default.as_ref().map(|it| &*it.text),
+            &field.aliases,
+            &field.extras,
+            &mut out,
+        );
         out
     }
 
@@ -129,13 +148,23 @@ impl Schema {
             }
             namespace = name.namespace();
             if name.inherits && namespace != enclosing {
-                out.extend(["{\"namespace\": ", &quoted(namespace), ","]);
+                let inside = &self.text(rest)[1..];
+                let space = &inside[..inside.len() - inside.trim_start().len()];
+                out.extend(["{", space, "\"namespace\": ", &quoted(namespace), ","]);
                 rest.start += 1;
             }
         }
         for child in self.children(edge.id) {
             out.push_str(self.text(At { end: child.at.start, ..rest }));
+            let start = out.len();
             self.splice(child, namespace, seen, out);
+            if self.nodes[child.id].at.source != node.at.source && out[start..].contains('\n') {
+                let line = out[..start].rsplit('\n').next().unwrap_or_default();
+                let indent =
+                    " ".repeat(line.bytes().take(MAX_INDENT).take_while(|&byte| byte == b' ').count());
+                let inlined = out.split_off(start).replace('\n', &format!("\n{indent}"));
+                out.push_str(&inlined);
+            }
             rest.start = child.at.end;
         }
         out.push_str(self.text(rest));
