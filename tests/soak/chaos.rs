@@ -106,8 +106,9 @@ impl Chaos {
             };
             while !self.is_over.load(Relaxed) {
                 let due = self.events * self.begun.load(Relaxed).min(self.faults) / self.faults.max(1);
+                let backlog = due.saturating_sub(self.journal.committed());
                 let count = match random.u16(..500) {
-                    _ if self.journal.committed() >= due => 1,
+                    _ if backlog == 0 => 1,
                     0 => random.usize(5_000..12_000),
                     1..250 => random.usize(1..200),
                     _ => random.usize(1..4),
@@ -116,7 +117,7 @@ impl Chaos {
                 if self.journal.write(&sql, random.usize(..LANES), count, fate) == Fate::Unknown {
                     break;
                 }
-                sleep_up_to(&mut random, 80);
+                sleep_up_to(&mut random, if backlog > 10_000 { 5 } else { 80 });
             }
         }
     }

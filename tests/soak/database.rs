@@ -21,7 +21,10 @@ pub struct Servers<'a> {
 
 impl Database {
     pub fn builder() -> PostgresBuilder {
-        Postgres::builder().setting("hot_standby_feedback", "on").setting("max_wal_senders", "20")
+        Postgres::builder()
+            .setting("hot_standby_feedback", "on")
+            .setting("max_wal_senders", "20")
+            .setting("wal_retrieve_retry_interval", "100ms")
     }
 
     pub fn of(world: &World) -> Self {
