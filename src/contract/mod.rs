@@ -26,7 +26,7 @@ use std::{collections::BTreeSet, path::Path};
 
 pub use bump::bump;
 use catalog::{Catalog, Contract, Format};
-pub use check::{Check, Exemption, Style};
+pub use check::{Check, Exemption, Sample, Style};
 pub use compare::Level;
 pub use decoder::Decoder;
 pub use encode::Plan;
@@ -91,6 +91,13 @@ impl Contracts {
         self.catalog.contracts()
     }
 
+    /// By any of the type's spellings.
+    fn find(&self, event_type: &str) -> Option<&Contract> {
+        self.iter().find(|it| {
+            it.name == event_type || it.manifest.spellings.iter().any(|it| it.get_ref() == event_type)
+        })
+    }
+
     /// The topics that can be known before any row is seen, under `topic_prefix`.
     pub fn topics(&self, config: &Config) -> BTreeSet<String> {
         let is_constant = |parts: Vec<Mapping>| parts.iter().all(|part| matches!(part, Mapping::Value(_)));
@@ -109,10 +116,7 @@ impl Contracts {
 
     /// The encoder for a type, in any of its spellings; by default for its default version.
     pub fn plan(&self, event_type: &str, version: Option<u32>) -> Result<Plan> {
-        let is_it = |it: &&Contract| {
-            it.name == event_type || it.manifest.spellings.iter().any(|it| it.get_ref() == event_type)
-        };
-        let contract = self.iter().find(is_it).ok_or_else(|| {
+        let contract = self.find(event_type).ok_or_else(|| {
             let meant = finding::closest(event_type, self.iter().map(|contract| contract.name.as_str()));
             let fix =
                 meant.map_or("name a folder of the schemas folder".into(), |meant| format!("try `{meant}`"));

@@ -14,6 +14,7 @@ mod memory;
 mod progress;
 pub mod provision;
 pub mod recover;
+pub mod sample;
 mod send;
 pub mod setup;
 pub mod standing;

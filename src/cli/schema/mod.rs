@@ -31,7 +31,7 @@ enum Verb {
 pub async fn run(args: Args, global: &Global) -> Result<Outcome> {
     match args.verb {
         Verb::Infer(args) => infer::run(args, global).await,
-        Verb::Check(args) => check::run(args, global),
+        Verb::Check(args) => check::run(args, global).await,
         Verb::Bump(args) => bump::run(args, global),
         Verb::Encode(args) => encode::run(args, global),
         Verb::Push(args) => push::run(args, global).await,

@@ -4,6 +4,7 @@ mod git;
 mod loose;
 pub(super) mod released;
 mod render;
+mod sample;
 pub(super) mod scope;
 
 use std::{
@@ -15,6 +16,7 @@ use std::{
 
 use loose::Loose;
 pub use render::Style;
+pub use sample::Sample;
 use scope::Scope;
 
 use super::{
@@ -59,11 +61,18 @@ pub struct Report {
     schemas_in_base: usize,
     /// Findings that are left out because the base has them too.
     already_in_base: usize,
+    sample: Option<sample::Tally>,
 }
 
 impl Report {
     pub fn has_errors(&self) -> bool {
         self.findings.iter().any(Finding::is_error)
+    }
+
+    /// `folder` holds the contracts that the rows were tried against.
+    pub fn add(&mut self, sample: &Sample, folder: &Path) {
+        self.findings.extend(sample.findings(folder));
+        self.sample = Some(sample.tally);
     }
 
     /// Keeps the findings that the base lacks, and adds the `changes` from it.

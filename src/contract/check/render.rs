@@ -41,6 +41,7 @@ impl Report {
                     "contracts": self.contracts,
                     "schemas": self.schemas,
                     "already_in_base": self.already_in_base,
+                    "sample": self.sample,
                 })
             ),
             Style::Github => each(&|finding| github(finding, &prefix)) + &self.summary(),
@@ -89,6 +90,9 @@ impl Report {
             count(self.errors(), "error"),
             count(self.findings.len() - self.errors(), "warning")
         );
+        if let Some(tally) = self.sample {
+            let _ = write!(text, "\n{tally}");
+        }
         if self.already_in_base > 0 {
             let _ =
                 write!(text, "\nnot shown: {} that the base has too", count(self.already_in_base, "finding"));

@@ -38,6 +38,18 @@ fn a_table_becomes_a_configuration_and_its_rows_a_contract_that_is_tried_on_them
     );
     world.contract("order.placed", &drafted.stderr, &[&drafted.stdout]);
 
+    world.run(&["schema", "check", "--sample", "1"]).success().says("1 fit");
+    let checked = world.run(&["schema", "check", "--sample", "9"]).exits(1).says("2 would be held");
+    let checked = checked.says("with the id 1: ").says("no contract for the type `Other`");
+    assert!(!format!("{drafted:?}{checked:?}").contains("hunter2"));
+    let report = world.run(&["schema", "check", "--sample", "9", "--json"]).exits(1).json();
+    assert_eq!(
+        report["findings"].as_array().unwrap().iter().filter(|it| it["rule"] == "SAMPLE_HELD").count(),
+        2
+    );
+
+    assert!(report["findings"][0]["file"].as_str().unwrap().ends_with("order.placed/event.toml"), "{report}");
+
     world.run(&["setup", "--skip-existing"]).success();
     let _relay = world.start();
     world.sql().execute(r#"insert into "Events" select 5, "EventType", "AggregateId", "Payload" from "Events" where "Id" = 2"#);

@@ -123,6 +123,10 @@ fn only_the_events_of_a_shared_table_are_taken_out_of_their_envelopes() {
     assert_eq!(keys(&records), ["o-1", "o-2"]);
     assert_eq!(records[1].header("kind"), Some("integration-event"));
     assert_eq!(fields(&records[0])[0], Value::String("o-1".into()));
+    assert_eq!(
+        world.run(&["schema", "check", "--sample", "9", "--json"]).success().json()["sample"]["rows"],
+        2
+    );
 }
 
 #[test]
