@@ -10,7 +10,7 @@ use super::{
 };
 use crate::{
     config::{Config, Outbox},
-    contract::{Contracts, Router},
+    contract::{self, Contracts, Router},
     error::{Refusal, Result},
     kafka::{Cluster, blocking, checks},
     postgres::Database,
@@ -132,14 +132,13 @@ async fn kafka(
 }
 
 async fn registry(config: &Config, contracts: Option<&Contracts>, findings: &mut Vec<Finding>) -> Result<()> {
-    if let (Some(contracts), Some(registry)) = (contracts, &config.registry) {
-        // A router that may not register only looks its schemas up.
-        let mut reading = config.clone();
-        reading.registry.iter_mut().for_each(|registry| registry.register = false);
-        let outcome = Router::new(&reading, contracts).await.map(drop);
-        if !(registry.register && outcome.as_ref().is_err_and(|error| error.fix.contains("schema push"))) {
-            noting(findings, outcome);
+    match (contracts, &config.registry) {
+        (Some(contracts), Some(registry)) if registry.register => {
+            findings.extend(contract::push(config, contracts, true).await?.findings());
         }
+        // A router that may not register only looks its schemas up.
+        (Some(contracts), Some(_)) => drop(Router::new(config, contracts).await?),
+        _ => {}
     }
     Ok(())
 }

@@ -1,5 +1,5 @@
 use serde_json::json;
-use testbed::{Output, Port, Registry, World, wait_until};
+use testbed::{ORDER_SCHEMA, Output, Port, Registry, World, wait_until};
 
 use super::{administer, fixes, rules};
 
@@ -122,4 +122,13 @@ fn a_schema_that_the_registry_lacks_is_an_error_when_the_relay_may_not_register_
     world.configure("registry.register = false");
     let report = doctor(&world).exits(1).says("schema push");
     assert_eq!(report.json()["parts"]["registry"], "errors");
+}
+
+#[test]
+fn a_schema_that_clashes_with_what_the_registry_holds_is_found_before_it_is_deployed() {
+    let world = World::ready();
+    let theirs = ORDER_SCHEMA.replace(r#""type": "string""#, r#""type": "long""#);
+    let path = format!("/subjects/{}-value/versions", world.topic("orders"));
+    assert_eq!(Registry::shared().request("POST", &path, Some(&json!({"schema": theirs}))).status, 200);
+    assert_eq!(doctor(&world).exits(1).says("order_id").json()["parts"]["registry"], "errors");
 }
