@@ -89,6 +89,19 @@ fn rows_that_a_changed_publication_hid_are_sent_in_their_place() {
 }
 
 #[test]
+fn a_slot_older_than_its_publication_is_moved_past_what_it_cannot_send() {
+    let world = World::bare();
+    world.kafka.create_topic(&world.topic("orders"), 1, &[]);
+    world.sql().execute(include_str!("../../../sql/outbox.sql"));
+    create_slot(&world);
+    let first = world.order("k");
+    world.sql().execute(&format!("create publication {} for table outbox.events", world.slot()));
+    let report = recover_from(&world, "outboxd recover");
+    assert!(rules(&report, "reasons").contains(&"PUBLICATION_CHANGED".into()), "{report}");
+    assert_goes_on_after(&world, &[&first]);
+}
+
+#[test]
 fn a_table_made_anew_under_a_running_relay_is_published_again() {
     let (world, first) = after_one_event(World::bare());
     let relay = lead(&world);

@@ -277,10 +277,11 @@ impl Postgres {
         }
     }
 
-    /// Stops this cluster, and returns what `pg_upgrade` makes of it in the newest version installed, running.
+    /// Stops this cluster, and returns what `pg_upgrade` makes of it in version 18 or its own, running.
     pub fn upgrade(&self) -> Postgres {
         self.stop();
-        let (old, new) = (provide(&format!("postgres {}", self.major_version())), provide("postgres"));
+        let [old, new] =
+            [0, 18].map(|least| provide(&format!("postgres {}", self.major_version().max(least))));
         let upgraded = Postgres::stopped(cluster_dir());
         let program = |name: &str| as_owner(Command::new(new.join(name)), &upgraded.dir);
         run(program("initdb").args(INITDB)).success();
