@@ -64,8 +64,11 @@ impl Ring {
 /// Lets the brokers compile their hot paths, so that the first contender is not the one to pay for it.
 pub fn warm_brokers(kafka: &Kafka, duration: Duration) {
     let (mut ring, started) = (Ring::new(kafka), Instant::now());
-    while started.elapsed() < duration {
-        ring.commit(100);
+    while started.elapsed() < 4 * duration {
+        // Small transactions as in the latency cases, and a large one as in a drain.
+        for records in [6, 6, 6, 6, 6, 6, 3000] {
+            ring.commit(records);
+        }
     }
 }
 

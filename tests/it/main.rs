@@ -3,6 +3,7 @@
 mod contract;
 mod guarantees;
 mod inventory;
+mod manual;
 mod migration;
 mod ops;
 mod postgres;
