@@ -38,6 +38,18 @@ pub fn match_field<'a>(field: &Field, index: usize, writer: &'a Fields) -> Match
     }
 }
 
+/// The reader's fields, with their indexes, but for those that the writer has letter for letter in the same place.
+/// From one version to the next that is nearly all of them.
+pub fn changed_fields<'a>(
+    (reader, r): (&'a Schema, &'a Node),
+    (writer, w): (&'a Schema, &'a Node),
+) -> impl Iterator<Item = (usize, &'a Field)> {
+    let written = if r.full_name() == w.full_name() { w.fields() } else { &[] };
+    r.fields().iter().enumerate().filter(move |&(index, field)| {
+        !written.get(index).is_some_and(|source| reader.is_written_alike(field, writer, source))
+    })
+}
+
 pub fn names_match(reader: &Node, writer: &Node) -> bool {
     let (Some(reader), Some(writer)) = (&reader.name, &writer.name) else { return true };
     // Java spells an alias with no namespace as ".Name" inside one, which then equals nothing.
@@ -92,13 +104,13 @@ impl<'a> Verdicts<'a> {
             (Type::Enum { symbols, default }, Type::Enum { symbols: written, .. }) => {
                 names_match(r, w) && (default.is_some() || missing_symbols(symbols, written).is_empty())
             }
-            (Type::Record(fields), Type::Record(written)) => {
+            (Type::Record(_), Type::Record(written)) => {
                 if let Some(&verdict) = self.records.get(&(reader, writer)) {
                     return verdict;
                 }
                 self.records.insert((reader, writer), true);
                 let mut verdict = names_match(r, w);
-                for (index, field) in fields.iter().enumerate() {
+                for (index, field) in changed_fields((self.reader, r), (self.writer, w)) {
                     verdict &= match match_field(field, index, written) {
                         Match::None => field.default.is_some(),
                         Match::One(source) => self.reads(field.of.id, source.of.id),

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use super::{
     Side,
-    readable::{MAX_CHAIN, Match, Verdicts, match_field, missing_symbols, names_match, promotes},
+    readable::{MAX_CHAIN, Match, Verdicts, changed_fields, match_field, missing_symbols, names_match, promotes},
 };
 use crate::contract::{
     finding::Finding,
@@ -149,7 +149,7 @@ impl<'a> Reading<'a> {
         }
         match (&r.kind, &w.kind) {
             (Type::Array(r), Type::Array(w)) | (Type::Map(r), Type::Map(w)) => self.pair(r.id, w.id),
-            (Type::Record(fields), Type::Record(written)) => self.fields(fields, w, written),
+            (Type::Record(_), Type::Record(written)) => self.fields(r, w, written),
             (Type::Fixed(wanted), Type::Fixed(written)) if wanted != written => {
                 let message = format!("{} has {written} bytes in {from} and {wanted} in {by}", self.here());
                 self.report(
@@ -212,10 +212,10 @@ impl<'a> Reading<'a> {
         }
     }
 
-    fn fields(&mut self, fields: &'a Fields, writer: &Node, written: &'a Fields) {
+    fn fields(&mut self, reader: &'a Node, writer: &'a Node, written: &'a Fields) {
         self.verdicts.is_too_deep |= self.trail.len() > MAX_CHAIN;
         let Some(record) = writer.name.as_ref().filter(|_| !self.verdicts.is_too_deep) else { return };
-        for (index, field) in fields.iter().enumerate() {
+        for (index, field) in changed_fields((self.reader.schema, reader), (self.writer.schema, writer)) {
             let step = |name, at| {
                 let (old, new) = self.by_age(field.at, at);
                 Some(Step { name, old, new })

@@ -101,6 +101,8 @@ pub struct Field {
     /// Where the name is.
     pub at: At,
     extras: Box<str>,
+    /// All of the field, if its text says all there is to it: it refers to no type by name, and has no alias.
+    whole: Option<At>,
 }
 
 #[derive(Debug)]
@@ -114,6 +116,15 @@ pub struct FieldDefault {
 impl Schema {
     pub fn place(&self, at: At) -> Place {
         Place::new(&self.sources[at.source as usize], at.start as usize..at.end as usize)
+    }
+
+    /// Whether a field is written exactly as one of `other`. Within records of one name it then means the same.
+    pub fn is_written_alike(&self, field: &Field, other: &Self, theirs: &Field) -> bool {
+        field.whole.zip(theirs.whole).is_some_and(|(own, theirs)| self.text(own) == other.text(theirs))
+    }
+
+    fn text(&self, at: At) -> &[u8] {
+        &self.sources[at.source as usize].text.as_bytes()[at.start as usize..at.end as usize]
     }
 
     pub fn root(&self) -> &Node {

@@ -38,7 +38,7 @@ impl Schema {
         let schema =
             Schema { nodes: Vec::with_capacity(32), root: nowhere, sources: vec![document.source.clone()] };
         let (names, path, defaults) = Default::default();
-        let mut parser = Parser { schema, library, names, path, defaults, findings, is_recursive: false };
+        let mut parser = Parser { schema, library, names, path, defaults, findings, is_recursive: false, links: 0 };
         parser.schema.root = parser.edge(&document.json, Scope { source: 0, namespace: "", depth: 0 })?;
         let Parser { mut schema, defaults, is_recursive, .. } = parser;
         defaults::encode_all(&mut schema, &defaults, findings);
@@ -74,6 +74,8 @@ struct Parser<'a, 'f> {
     defaults: Vec<Written<'a>>,
     findings: &'f mut Vec<Finding>,
     is_recursive: bool,
+    /// How many references, repeated definitions and aliases have been met.
+    links: usize,
 }
 
 #[derive(Clone, Copy)]
@@ -153,6 +155,7 @@ impl<'a> Parser<'a, '_> {
     }
 
     fn reference(&mut self, word: &str, at: At, scope: Scope) -> Option<Id> {
+        self.links += 1;
         let full = full_name(word, scope.namespace);
         match (self.names.get(&full), self.names.get(word)) {
             (Some(&(id, has_ended)), _) | (_, Some(&(id, has_ended @ true))) => {
@@ -298,6 +301,7 @@ impl<'a> Parser<'a, '_> {
             );
         }
         let earlier = self.names.get(&full).map(|&(id, _)| id);
+        self.links += usize::from(earlier.is_some() || json.get("aliases").is_some());
         if earlier.is_some_and(|id| self.schema.nodes[id].at == at) {
             return earlier;
         }
@@ -412,6 +416,7 @@ impl<'a> Parser<'a, '_> {
         }
         let fix = "move it into the type: \"type\": {\"type\": ..., \"logicalType\": ...}";
         self.misplaced_logical(json, scope, "the field", fix);
+        let links = self.links;
         let of = self.required(json, "type", scope).and_then(|it| self.edge(it, scope))?;
         let default = json.get("default").map(|json| {
             self.defaults.push(Written { field, json, at: scope.at(json) });
@@ -420,7 +425,9 @@ impl<'a> Parser<'a, '_> {
         let mut aliases = self.strings(json, "aliases", scope)?;
         aliases.sort();
         aliases.dedup();
-        Some(Field { name: name.into(), aliases, of, default, at, extras: self.extras(json, &[], scope)? })
+        self.links += aliases.len();
+        let (extras, whole) = (self.extras(json, &[], scope)?, (self.links == links).then(|| scope.at(json)));
+        Some(Field { name: name.into(), aliases, of, default, at, extras, whole })
     }
 }
 
