@@ -23,6 +23,10 @@ pub struct Shape {
     /// Rows written to another table for each event.
     pub other_rows: u64,
     pub tls: bool,
+    /// The events have no contract, and go out as written.
+    pub passthrough: bool,
+    /// Events of other keys that stay in the quarantine meanwhile.
+    pub held: u64,
 }
 
 impl Shape {
@@ -93,6 +97,8 @@ pub fn orders() -> Shape {
         keys: 10_000,
         other_rows: 0,
         tls: false,
+        passthrough: false,
+        held: 0,
     }
 }
 
@@ -127,6 +133,8 @@ fn wide() -> Shape {
 pub fn all() -> Vec<Shape> {
     vec![
         orders(),
+        Shape { name: "1000-keys-held", held: 1000, ..orders() },
+        Shape { name: "passthrough", passthrough: true, ..orders() },
         sized::<100>("payload-100B", 1.0),
         sized::<10_000>("payload-10kB", 0.05),
         sized::<900_000>("payload-900kB", 0.0005),

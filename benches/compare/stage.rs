@@ -38,7 +38,10 @@ impl Stage {
         let sql = world.sql();
         fs::remove_dir_all(world.dir.join("schemas")).unwrap();
         world.contract(MARKER, &format!("topic = '{{name}}.{MARKER}'"), &[MARKER_SCHEMA]);
-        for index in 0..shape.types {
+        if shape.passthrough {
+            world.configure("passthrough.topic = '{name}.{type}'");
+        }
+        for index in (0..shape.types).filter(|_| !shape.passthrough) {
             let settings =
                 format!("topic = '{{name}}.{}'\nsubject = 'topic-record'", event_type(index % shape.topics));
             world.contract(&event_type(index), &settings, &[&shape.schema(&format!("Event{index}"))]);
@@ -112,6 +115,14 @@ impl Stage {
         let numbers = self.reserve(count);
         self.sql.execute(&format!("call write({}, {}, {rows_per_commit})", numbers.start, numbers.end - 1));
         numbers
+    }
+
+    pub fn write_held_events(&self) {
+        let (table, count) = (self.table, self.shape.held);
+        self.sql.execute(&format!(
+            "insert into {table} (id, type, key, payload)
+             select gen_random_uuid(), 'unknown', 'held-' || n, '{{}}' from generate_series(1, {count}) n"
+        ));
     }
 
     pub fn write_event(&self, number: u64) {

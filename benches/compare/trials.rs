@@ -76,7 +76,10 @@ impl<'a> Relay<'a> {
     fn start(rig: &'a Rig, heat: &Heat, contender: Contender) -> Self {
         let stage = Stage::new(rig, &heat.shape);
         match contender {
-            Contender::Outboxd => stage.world.setup(),
+            Contender::Outboxd => {
+                stage.world.setup();
+                stage.write_held_events();
+            }
             Contender::Polling => {}
             _ => stage.create_slot(),
         }

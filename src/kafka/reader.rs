@@ -59,8 +59,9 @@ impl Reader {
             ("fetch.error.backoff.ms", "50"),
             ("queued.min.messages", "10000"),
             ("queued.max.messages.kbytes", "4096"),
-            ("message.max.bytes", "1000000"),
-            ("fetch.max.bytes", "1000000"),
+            // A fetch is unpacked whole, and a megabyte of compressed tombstones is some 200,000 records.
+            ("message.max.bytes", "250000"),
+            ("fetch.max.bytes", "250000"),
             ("enable.auto.commit", "false"),
             ("enable.auto.offset.store", "false"),
             ("enable.partition.eof", "true"),

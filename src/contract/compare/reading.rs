@@ -4,7 +4,9 @@ use std::collections::BTreeSet;
 
 use super::{
     Side,
-    readable::{MAX_CHAIN, Match, Verdicts, changed_fields, match_field, missing_symbols, names_match, promotes},
+    readable::{
+        MAX_CHAIN, Match, Verdicts, changed_fields, match_field, missing_symbols, names_match, promotes,
+    },
 };
 use crate::contract::{
     finding::Finding,

@@ -38,7 +38,8 @@ impl Schema {
         let schema =
             Schema { nodes: Vec::with_capacity(32), root: nowhere, sources: vec![document.source.clone()] };
         let (names, path, defaults) = Default::default();
-        let mut parser = Parser { schema, library, names, path, defaults, findings, is_recursive: false, links: 0 };
+        let mut parser =
+            Parser { schema, library, names, path, defaults, findings, is_recursive: false, links: 0 };
         parser.schema.root = parser.edge(&document.json, Scope { source: 0, namespace: "", depth: 0 })?;
         let Parser { mut schema, defaults, is_recursive, .. } = parser;
         defaults::encode_all(&mut schema, &defaults, findings);

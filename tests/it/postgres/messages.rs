@@ -74,3 +74,23 @@ fn messages_reach_kafka_once_across_a_restart() {
         );
     }
 }
+
+#[test]
+fn without_a_table_audit_cannot_tell_and_recover_says_what_is_gone() {
+    let world = World::bare();
+    world.configure(MESSAGES);
+    world.sql().execute(&world.run(&["setup", "--print"]).success().stdout);
+    world.setup();
+    world.run(&["audit"]).exits(3).says("no table to compare");
+    let emit = || {
+        world.sql().value(&format!(
+            "select outbox.emit_message('order.placed', 'k', '{}')",
+            testbed::order_payload("k")
+        ))
+    };
+    emit();
+    world.sql().execute(&format!("select pg_drop_replication_slot('{}')", world.slot()));
+    world.run(&["recover", "--yes"]).success().says("it was a message and has no row");
+    let (later, _relay) = (emit(), world.start());
+    assert_eq!(world.records("orders", 1).iter().map(testbed::Record::id).collect::<Vec<_>>(), [later]);
+}
