@@ -123,10 +123,6 @@ impl Schema {
         field.whole.zip(theirs.whole).is_some_and(|(own, theirs)| self.text(own) == other.text(theirs))
     }
 
-    fn text(&self, at: At) -> &[u8] {
-        &self.sources[at.source as usize].text.as_bytes()[at.start as usize..at.end as usize]
-    }
-
     pub fn root(&self) -> &Node {
         &self.nodes[self.root.id]
     }

@@ -130,7 +130,7 @@ impl Schema {
         out.replace("\r\n", "\n")
     }
 
-    fn text(&self, at: At) -> &str {
+    pub(super) fn text(&self, at: At) -> &str {
         &self.sources[at.source as usize].text[at.start as usize..at.end as usize]
     }
 
