@@ -32,6 +32,8 @@ impl Registry {
         let port = Port::reserve();
         let mut java = Jvm::QuickStart.command(&[]);
         java.args([format!("-Dquarkus.http.host={host}"), format!("-Dquarkus.http.port={port}")]);
+        // Its in-memory database answers 500, or deadlocks, when two requests register one schema at once.
+        java.arg("-Dquarkus.thread-pool.max-threads=1");
         java.args(["-Xmx512m", "-Dquarkus.log.level=WARN", "-Dquarkus.log.console.stderr=true", "-jar"]);
         let process = Process::start("the registry", java.arg(provide("registry")));
         let url = format!("http://{host}:{port}/apis/ccompat/v6");
