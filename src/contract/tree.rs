@@ -106,37 +106,58 @@ pub fn wants(path: &str) -> bool {
 /// Follows symbolic links, but enters no folder by way of two of them.
 fn list(root: &Path) -> Result<Vec<String>, (PathBuf, io::Error)> {
     let (mut paths, mut folders, mut entered) = (Vec::new(), vec![String::new()], Vec::new());
-    while let Some(folder) = folders.pop() {
-        let on_disk = root.join(&folder);
-        let failed = |cause| (on_disk.clone(), cause);
-        for entry in fs::read_dir(&on_disk).map_err(failed)? {
-            let entry = entry.map_err(failed)?;
-            let (name, kind) = (entry.file_name(), entry.file_type().map_err(failed)?);
-            let name = name.to_string_lossy();
-            let target = kind.is_symlink().then(|| fs::metadata(entry.path()).ok()).flatten();
-            let kind = target.as_ref().map_or(kind, fs::Metadata::file_type);
-            if !kind.is_dir() {
-                // A broken link is listed, so that it is reported; a pipe would block.
-                paths.extend(
-                    (wants_name(&name) && (kind.is_file() || kind.is_symlink()))
-                        .then(|| join(&folder, &name)),
-                );
-            } else if !skips_folder(&folder, &name) {
-                if target.is_some() {
-                    let real = fs::canonicalize(entry.path()).map_err(failed)?;
+    while !folders.is_empty() {
+        let level = std::mem::take(&mut folders);
+        for (folder, listing) in level.iter().zip(parallel::map(&level, |folder| Listing::of(root, folder))) {
+            let failed = |cause| (root.join(folder), cause);
+            let listing = listing.map_err(failed)?;
+            paths.extend(listing.files);
+            for (inner, real) in listing.folders {
+                if let Some(real) = real {
                     if entered.contains(&real)
-                        || fs::canonicalize(&on_disk).map_err(failed)?.starts_with(&real)
+                        || fs::canonicalize(root.join(folder)).map_err(failed)?.starts_with(&real)
                     {
                         continue;
                     }
                     entered.push(real);
                 }
-                folders.push(join(&folder, &name));
+                folders.push(inner);
             }
         }
     }
     paths.sort();
     Ok(paths)
+}
+
+/// What one folder holds, by path from the root.
+#[derive(Default)]
+struct Listing {
+    files: Vec<String>,
+    /// A link comes with the folder that it leads to.
+    folders: Vec<(String, Option<PathBuf>)>,
+}
+
+impl Listing {
+    fn of(root: &Path, folder: &str) -> io::Result<Self> {
+        let mut listing = Self::default();
+        for entry in fs::read_dir(root.join(folder))? {
+            let entry = entry?;
+            let (name, kind) = (entry.file_name(), entry.file_type()?);
+            let name = name.to_string_lossy();
+            let target = kind.is_symlink().then(|| fs::metadata(entry.path()).ok()).flatten();
+            let kind = target.as_ref().map_or(kind, fs::Metadata::file_type);
+            if kind.is_dir() && !skips_folder(folder, &name) {
+                let real = target.map(|_| fs::canonicalize(entry.path())).transpose()?;
+                listing.folders.push((join(folder, &name), real));
+            } else if wants_name(&name) && (kind.is_file() || kind.is_symlink()) {
+                // A broken link is listed, so that it is reported; a pipe would block.
+                listing.files.push(join(folder, &name));
+            }
+        }
+        listing.files.sort();
+        listing.folders.sort();
+        Ok(listing)
+    }
 }
 
 /// Changes whenever a file under `root` does, without reading any.

@@ -34,6 +34,27 @@ pub struct Catalog {
 impl Catalog {
     /// A contract that is the same in the `known` tree is taken from there.
     pub fn read(tree: &Tree, level: Option<Level>, known: Option<(&Tree, &Self)>) -> Self {
+        Self::read_keeping(tree, level, known, |entry| entry)
+    }
+
+    /// For a caller that wants only the findings. Of a contract's versions it keeps one for each record name,
+    /// which is all that clashes depend on, so the others' memory is used again at once.
+    pub fn read_for_findings(tree: &Tree, level: Option<Level>) -> Self {
+        Self::read_keeping(tree, level, None, |mut entry| {
+            if let Some(contract) = &mut entry.contract {
+                let mut names = BTreeSet::new();
+                contract.versions.retain(|_, schema| names.insert(schema.root().full_name().to_owned()));
+            }
+            entry
+        })
+    }
+
+    fn read_keeping(
+        tree: &Tree,
+        level: Option<Level>,
+        known: Option<(&Tree, &Self)>,
+        keep: fn(Entry) -> Entry,
+    ) -> Self {
         let folders: BTreeSet<&str> = tree
             .files
             .keys()
@@ -60,7 +81,7 @@ impl Catalog {
             let entries = parallel::map(&siblings, |&folder| {
                 let same = known.filter(|(other, _)| other.is_same_under(tree, folder));
                 let entry = same.and_then(|(_, catalog)| catalog.entries.get(folder).cloned());
-                entry.unwrap_or_else(|| Arc::new(Entry::read(tree, folder, &library, level)))
+                entry.unwrap_or_else(|| Arc::new(keep(Entry::read(tree, folder, &library, level))))
             });
             catalog.shared.extend(clashes(entries.iter().filter_map(|entry| entry.contract.as_ref())));
             catalog.entries.extend(siblings.iter().map(|&folder| folder.into()).zip(entries));

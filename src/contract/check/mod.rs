@@ -133,7 +133,10 @@ impl Check {
                 "name the folder that holds the schemas; `outboxd init` writes a first one",
             ));
         }
-        let catalog = Catalog::read(&files, self.level, None);
+        let catalog = match then.files.is_empty() {
+            true => Catalog::read_for_findings(&files, self.level),
+            false => Catalog::read(&files, self.level, None),
+        };
         let loose = Loose::read(&catalog.loose, None, level);
         let count = |tree: &Tree| tree.files.keys().filter(|path| path.ends_with(".avsc")).count();
         (report.contracts, report.schemas, report.schemas_in_base) =
