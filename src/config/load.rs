@@ -1,6 +1,10 @@
 //! Reads `outboxd.toml`. Errors give the file and line but never the line's text, which may hold a password.
 
-use std::{fmt, ops::Range, path::Path};
+use std::{
+    fmt,
+    ops::Range,
+    path::{Path, PathBuf},
+};
 
 use serde::{Deserialize, Deserializer, de};
 use toml::{
@@ -8,7 +12,7 @@ use toml::{
     de::{DeTable, DeValue},
 };
 
-use super::{Config, Headers, check_topic_name, expand::expand};
+use super::{Config, Headers, check_topic_name, default_schemas, expand::expand};
 use crate::error::{Error, Result};
 
 /// Where in the file, the cause and the fix.
@@ -26,24 +30,34 @@ const EXPANDED_AT_USE: [&str; 8] = [
     "registry.token",
 ];
 
+/// How Postgres and Kafka are reached.
+const CONNECTIONS: [&str; 5] =
+    ["postgres.url", "postgres.password", "kafka.brokers", "kafka.token_command", "kafka.properties"];
+
 impl Config {
     pub fn load(path: &Path) -> Result<Self> {
-        let text = std::fs::read_to_string(path).map_err(|cause| {
-            Error::usage(
-                format!("cannot read {}: {cause}", path.display()),
-                "run `outboxd init` to write one, or name a UTF-8 file with --config",
-            )
-        })?;
-        Self::parse(&text, path)
+        Self::parse(&text_of(path)?, path)
+    }
+
+    /// For a command that contacts only the registry. The variables in [`CONNECTIONS`] need not be set.
+    pub fn load_for_registry(path: &Path) -> Result<Self> {
+        Self::parse_except(&text_of(path)?, path, &CONNECTIONS)
+    }
+
+    /// The folder of contracts. No other setting is looked at, and the file need not exist.
+    pub fn schemas_folder(path: &Path) -> Result<PathBuf> {
+        let text = if path.exists() { text_of(path)? } else { String::new() };
+        let folder = read_schemas(&text).map_err(|flaw| located(flaw, &text, path))?;
+        Ok(path.parent().unwrap_or(Path::new("")).join(folder))
     }
 
     /// `path` names the file in errors and anchors relative paths.
     pub fn parse(text: &str, path: &Path) -> Result<Self> {
-        let mut config = read(text).map_err(|(span, cause, fix)| {
-            let line =
-                span.map_or(0, |span| text.bytes().take(span.start).filter(|&byte| byte == b'\n').count());
-            Error::usage(format!("{}:{}: {cause}", path.display(), line + 1), fix)
-        })?;
+        Self::parse_except(text, path, &[])
+    }
+
+    fn parse_except(text: &str, path: &Path, unexpanded: &[&str]) -> Result<Self> {
+        let mut config = read(text, unexpanded).map_err(|flaw| located(flaw, text, path))?;
         let folder = path.parent().unwrap_or(Path::new(""));
         config.schemas = folder.join(&config.schemas);
         if let Some(ca) = config.registry.as_mut().and_then(|registry| registry.ca.as_mut()) {
@@ -53,16 +67,43 @@ impl Config {
     }
 }
 
-fn read(text: &str) -> Result<Config, Flaw> {
-    let mut root = DeTable::parse(text).map_err(|error| {
+fn text_of(path: &Path) -> Result<String> {
+    std::fs::read_to_string(path).map_err(|cause| {
+        Error::usage(
+            format!("cannot read {}: {cause}", path.display()),
+            "run `outboxd init` to write one, or name a UTF-8 file with --config",
+        )
+    })
+}
+
+fn located((span, cause, fix): Flaw, text: &str, path: &Path) -> Error {
+    let line = span.map_or(0, |span| text.bytes().take(span.start).filter(|&byte| byte == b'\n').count());
+    Error::usage(format!("{}:{}: {cause}", path.display(), line + 1), fix)
+}
+
+fn table_of(text: &str) -> Result<Spanned<DeTable<'_>>, Flaw> {
+    DeTable::parse(text).map_err(|error| {
         (error.span(), error.message().to_owned(), "correct the TOML on this line".to_owned())
-    })?;
+    })
+}
+
+fn read_schemas(text: &str) -> Result<PathBuf, Flaw> {
+    let Some(written) = table_of(text)?.get_mut().remove("schemas") else { return Ok(default_schemas()) };
+    let not_text = || ("expected a string".into(), "write the folder's path in quotes".into());
+    let folder = written.get_ref().as_str().ok_or_else(not_text).and_then(expand);
+    folder
+        .map(PathBuf::from)
+        .map_err(|(cause, fix)| (Some(written.span()), format!("`schemas`: {cause}"), fix))
+}
+
+fn read(text: &str, unexpanded: &[&str]) -> Result<Config, Flaw> {
+    let mut root = table_of(text)?;
     for section in ["topics", "kafka.properties"] {
         if let Some(DeValue::Table(table)) = find(root.get_mut(), section).map(Spanned::get_mut) {
             *table = join_dotted_keys(std::mem::take(table), section == "topics");
         }
     }
-    expand_table(root.get_mut(), "")?;
+    expand_table(root.get_mut(), "", unexpanded)?;
     let config: Config = serde_path_to_error::deserialize(toml::de::Deserializer::from(root.clone()))
         .map_err(|error| {
             let (setting, cause) = (error.path().to_string(), error.inner().message());
@@ -120,12 +161,12 @@ fn join_dotted_keys(table: DeTable<'_>, entries_are_tables: bool) -> DeTable<'_>
     joined
 }
 
-fn expand_table(table: &mut DeTable<'_>, prefix: &str) -> Result<(), Flaw> {
+fn expand_table(table: &mut DeTable<'_>, prefix: &str, unexpanded: &[&str]) -> Result<(), Flaw> {
     for (key, value) in table.iter_mut() {
         let (setting, span) = (format!("{prefix}{}", key.get_ref()), value.span());
         match value.get_mut() {
-            DeValue::Table(inner) => expand_table(inner, &format!("{setting}."))?,
-            DeValue::String(text) => {
+            DeValue::Table(inner) => expand_table(inner, &format!("{setting}."), unexpanded)?,
+            DeValue::String(text) if !unexpanded.iter().any(|name| setting.starts_with(name)) => {
                 let expanded = expand(text)
                     .map_err(|(cause, fix)| (Some(span), format!("`{setting}`: {cause}"), fix))?;
                 if !EXPANDED_AT_USE.iter().any(|secret| setting.starts_with(secret)) {

@@ -21,6 +21,6 @@ pub struct Args {
 }
 
 pub fn run(args: Args, global: &Global) -> Result<Outcome> {
-    output::report(&contract::bump(&super::schemas_path(args.path, global), &args.against)?, global.json)?;
+    output::report(&contract::bump(&super::schemas_path(args.path, global)?, &args.against)?, global.json)?;
     Ok(Outcome::Fine)
 }

@@ -42,7 +42,7 @@ pub async fn run(
     Args { path, against, level, allow, sample, format }: Args,
     global: &Global,
 ) -> Result<Outcome> {
-    let check = Check { path: super::schemas_path(path, global), against, level, allow };
+    let check = Check { path: super::schemas_path(path, global)?, against, level, allow };
     let mut report = check.run()?;
     // Contracts with errors route no row.
     if let Some(latest) = sample.filter(|_| !report.has_errors()) {

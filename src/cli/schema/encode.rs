@@ -32,7 +32,7 @@ pub struct Args {
 }
 
 pub fn run(args: Args, global: &Global) -> Result<Outcome> {
-    let plan = Contracts::read(&super::schemas_path(args.schemas, global), Some(Level::NONE))?
+    let plan = Contracts::read(&super::schemas_path(args.schemas, global)?, Some(Level::NONE))?
         .plan(&args.event_type, args.version)?;
     let (mut input, mut out) =
         (io::BufReader::new(io::stdin().lock()), io::BufWriter::new(io::stdout().lock()));

@@ -38,16 +38,7 @@ pub async fn run(args: Args, global: &Global) -> Result<Outcome> {
     }
 }
 
-/// The path given, else the configuration's `schemas`. The rest of that file may name variables that CI lacks.
-fn schemas_path(given: Option<PathBuf>, global: &Global) -> PathBuf {
-    given.unwrap_or_else(|| {
-        let table =
-            std::fs::read_to_string(&global.config).ok().and_then(|text| text.parse::<toml::Table>().ok());
-        match table.as_ref().and_then(|table| table.get("schemas")?.as_str()) {
-            Some(folder) if folder.contains("${") => {
-                Config::load(&global.config).map_or(folder.into(), |it| it.schemas)
-            }
-            folder => global.config.with_file_name(folder.unwrap_or("schemas")),
-        }
-    })
+/// The path given, else the configuration's `schemas`.
+fn schemas_path(given: Option<PathBuf>, global: &Global) -> Result<PathBuf> {
+    given.map_or_else(|| Config::schemas_folder(&global.config), Ok)
 }

@@ -3,6 +3,7 @@ use crate::{
         Global,
         output::{self, Outcome},
     },
+    config::Config,
     contract::{self, Contracts},
     error::Result,
 };
@@ -17,7 +18,7 @@ pub struct Args {
 }
 
 pub async fn run(args: Args, global: &Global) -> Result<Outcome> {
-    let config = global.load_config()?;
+    let config = Config::load_for_registry(&global.config)?;
     let pushed = contract::push(&config, &Contracts::read(&config.schemas, None)?, args.dry_run).await?;
     output::report(&pushed, global.json)?;
     Ok(Outcome::findings_if(pushed.has_errors()))

@@ -28,6 +28,17 @@ fn init_writes_a_project_that_checks_and_encodes_and_overwrites_nothing() {
 }
 
 #[test]
+fn the_folder_comes_from_the_configuration_and_is_never_guessed() {
+    let project = Project::with_contract("", &[ID]);
+    project.write("events/Broken.avsc", "{");
+    project.write("outboxd.toml", "\u{feff}schemas = '${EVENTS}'\r\npostgres.url = '${OUTBOXD_UNSET}'");
+    run(project.command("schema check").env("EVENTS", "events")).exits(1).says("events/Broken.avsc");
+    run(project.command("schema check").env_remove("EVENTS")).exits(2).says("EVENTS is not set");
+    project.write("outboxd.toml", "schemas = 'events'\nname = shop");
+    project.run("schema check").exits(2).says("outboxd.toml:2:");
+}
+
+#[test]
 fn each_level_looks_in_its_directions_and_as_far_back_as_it_says() {
     let (optional, required) =
         (with("region", r#""string", "default": "eu""#), with("region", r#""string""#));

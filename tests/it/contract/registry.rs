@@ -105,6 +105,16 @@ impl Shop {
 }
 
 #[test]
+fn push_needs_the_variables_of_the_registry_and_not_those_of_postgres_or_kafka() {
+    let shop = Shop::real("", "", &[ID]);
+    let config = shop.project.read("outboxd.toml").replace("unused", "${OUTBOXD_UNSET}");
+    shop.project.write("outboxd.toml", &config);
+    assert_eq!(shop.push(0), ["register"]);
+    shop.project.write("outboxd.toml", &format!("{config}token = '${{OUTBOXD_UNSET}}'"));
+    shop.project.run("schema push").exits(2).says("`registry.token`: the environment variable");
+}
+
+#[test]
 fn push_is_idempotent_and_keeps_docs_defaults_and_logical_types() {
     let decimal = r#"{"type": "bytes", "logicalType": "decimal", "precision": 9, "scale": 2}"#;
     let second = with("fee", &format!(r#"{decimal}, "default": "\u0000", "doc": "kept""#));
