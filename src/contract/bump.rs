@@ -16,7 +16,6 @@ use super::{
     check::{released, scope::Scope},
     compare::Level,
     json::quoted,
-    rules,
     schema::{Form, Schema},
     source::Source,
     tree::{self, MANIFEST, TYPES, Tree},
@@ -65,12 +64,9 @@ pub fn bump(path: &Path, against: &str) -> Result<Bumped> {
         let fix = "name a folder of contracts; a schema with no event.toml has no versions to bump";
         return Err(Error::usage(format!("there is no contract in {}", path.display()), fix));
     }
-    let unreadable = [rules::FILE_INVALID, rules::SCHEMA_INVALID, rules::TYPE_UNKNOWN];
     let of_lost_contracts =
         now.entries.values().filter(|entry| entry.contract.is_none()).flat_map(|entry| &entry.findings);
-    if let Some(finding) =
-        now.findings().filter(|it| unreadable.contains(&it.rule)).chain(of_lost_contracts).next()
-    {
+    if let Some(finding) = now.findings().filter(|it| it.is_fatal()).chain(of_lost_contracts).next() {
         return Err(finding.to_error());
     }
     let (base, mut bumped) =
@@ -79,6 +75,10 @@ pub fn bump(path: &Path, against: &str) -> Result<Bumped> {
         let Some((folder, new)) = new else { continue };
         let old = Located { contract: old, tree: &then, folder: was_at };
         bumped.plan(old, Located { contract: new, tree: &files, folder }, &scope.root.join(folder))?;
+    }
+    if let Some(taken) = bumped.changes.iter().find(|it| it.action == Action::Created && it.file.exists()) {
+        let message = format!("the next version needs the name {}, which is taken", taken.file.display());
+        return Err(Error::usage(message, "move that file out of the way; nothing was changed"));
     }
     bumped.changes.sort_by_key(|change| change.action);
     bumped.changes.iter().try_for_each(Change::carry_out)?;
@@ -107,7 +107,9 @@ impl Bumped {
         let types =
             old.tree.under(&tree::join(tree::split(old.folder).0, TYPES)).map(|(_, source)| source.clone());
         let types: Vec<_> = types.filter(|source| source.path.ends_with(".avsc")).collect();
-        let (mut next, mut moves) = (newest.unwrap_or_default(), Vec::new());
+        // A released number is never given out again, even if its file is gone.
+        let mut next = newest.max(old.contract.versions.keys().max().copied()).unwrap_or_default();
+        let mut moves = Vec::new();
         let mut change = |action, name: String, text: &str| {
             self.changes.push(Change { action, file: folder.join(name), text: text.into() })
         };
@@ -117,7 +119,7 @@ impl Bumped {
             let unedited = new.file(version, "avsc").and_then(|file| Schema::from_sources(file, &types).ok());
             let unedited = unedited.filter(|schema| schema.is_equal(released, Form::Exact));
             if unedited.is_none() || Some(version) == newest {
-                next += 1;
+                next = next.saturating_add(1);
                 for (rest, source) in new.files_of(version) {
                     change(Action::Created, format!("v{next}.{rest}"), source.as_saved());
                     match old.file(version, rest) {

@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use super::{
     json::Json,
-    rules::{self, Rule},
-    source::{Place, Source},
+    rules::{self, Rule, Waiver},
+    source::{Place, Source, on_one_line},
 };
 use crate::{error::Error, report::Severity};
 
@@ -32,9 +32,7 @@ impl Finding {
         message: impl Into<String>,
         fix: impl Into<String>,
     ) -> Self {
-        // Names come from files, and a line break in one could pass for a CI command.
-        let message = message.into().replace(char::is_control, " ");
-        let fix = fix.into();
+        let (message, fix) = (on_one_line(message.into()), on_one_line(fix.into()));
         let (path, breaks) = Default::default();
         Self { rule, severity: rule.severity, message, fix, place, path, breaks, earlier: None }
     }
@@ -43,18 +41,36 @@ impl Finding {
         Self { path: path.into(), ..self }
     }
 
+    pub fn breaking(self, who: impl Into<String>) -> Self {
+        Self { breaks: who.into(), ..self }
+    }
+
+    pub fn after(self, earlier: Place) -> Self {
+        Self { earlier: Some(earlier), ..self }
+    }
+
+    /// Adds a line to the fix.
+    pub fn advising(self, line: impl Into<String>) -> Self {
+        Self { fix: format!("{}\n{}", self.fix, on_one_line(line.into())), ..self }
+    }
+
     /// Adds to the fix the `[[allow]]` that would cover the finding.
-    pub fn offer_waiver(&mut self, version: Option<u32>, with_path: bool) {
+    pub fn offering_waiver(self, version: Option<u32>) -> Self {
         let version = version.map_or(String::new(), |version| format!(", version = {version}"));
-        let path = if with_path && !self.path.is_empty() {
+        let path = if self.rule.waiver == Waiver::Standing && !self.path.is_empty() {
             format!(", path = \"{}\"", self.path)
         } else {
             String::new()
         };
         let rule = self.rule.id;
-        self.fix += &format!(
-            "\nif it is meant, give event.toml an [[allow]] with rule = \"{rule}\"{version}{path} and a reason"
-        );
+        self.advising(format!(
+            "if it is meant, give event.toml an [[allow]] with rule = \"{rule}\"{version}{path} and a reason"
+        ))
+    }
+
+    /// Whether the fault leaves a file with no schema to go on with.
+    pub fn is_fatal(&self) -> bool {
+        [rules::FILE_INVALID, rules::SCHEMA_INVALID, rules::TYPE_UNKNOWN].contains(&self.rule)
     }
 
     pub fn is_error(&self) -> bool {
@@ -86,5 +102,8 @@ pub fn json_of(source: &Arc<Source>) -> Result<Json<'_>, Box<Finding>> {
 pub fn closest<'a>(word: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
     let word = word.get(..word.floor_char_boundary(200))?.to_lowercase();
     let scored = candidates.into_iter().map(|it| (strsim::jaro_winkler(&word, &it.to_lowercase()), it));
-    scored.filter(|(score, _)| *score > 0.85).max_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, it)| it)
+    scored
+        .filter(|(score, _)| *score > 0.85)
+        .max_by(|a, b| a.0.total_cmp(&b.0).then(b.1.cmp(a.1)))
+        .map(|(_, it)| it)
 }

@@ -74,17 +74,22 @@ impl Contracts {
 
     /// `level` stands in for each contract's own.
     pub fn read(folder: &Path, level: Option<Level>) -> Result<Self> {
-        let catalog = Catalog::read(&settled_tree(folder)?, level, None);
-        let strays: Vec<_> = catalog.loose.values().map(catalog::outside_contract).collect();
-        let errors: Vec<_> = catalog.findings().filter(|finding| finding.is_error()).chain(&strays).collect();
-        let Some(mut error) = errors.first().map(|first| first.to_error()) else {
-            return Ok(Self { catalog });
-        };
-        if errors.len() > 1 {
-            error.fix +=
-                &format!("\nthere are more: `outboxd schema check {}` shows them all", folder.display());
+        if folder.join(tree::MANIFEST).exists() {
+            let message = format!("{} is one contract, not a folder of them", folder.display());
+            return Err(Error::usage(message, "name the folder above it"));
         }
-        Err(error)
+        let catalog = Catalog::read(&settled_tree(folder)?, level, None);
+        let errors: Vec<_> = catalog.findings().filter(|finding| finding.is_error()).collect();
+        let error = match errors[..] {
+            [] => catalog.findings_as_one().into_iter().next(),
+            [only] => Some(only.clone()),
+            [first, ..] => {
+                let more =
+                    format!("there are more: `outboxd schema check {}` shows them all", folder.display());
+                Some(first.clone().advising(more))
+            }
+        };
+        error.map_or(Ok(Self { catalog }), |finding| Err(finding.to_error()))
     }
 
     fn iter(&self) -> impl Iterator<Item = &Contract> {
@@ -119,7 +124,7 @@ impl Contracts {
         let contract = self.find(event_type).ok_or_else(|| {
             let meant = finding::closest(event_type, self.iter().map(|contract| contract.name.as_str()));
             let fix =
-                meant.map_or("name a folder of the schemas folder".into(), |meant| format!("try `{meant}`"));
+                meant.map_or("give the name of a contract's folder".into(), |meant| format!("try `{meant}`"));
             Error::usage(format!("there is no contract for the type `{event_type}`"), fix)
         })?;
         version.or(contract.default_version()).and_then(|version| contract.plan(version)).ok_or_else(|| {

@@ -1,13 +1,16 @@
 //! A file's text, and places in it.
 
-use std::{ops::Range, sync::Arc};
+use std::{
+    ops::Range,
+    sync::{Arc, OnceLock},
+};
 
 /// The most that a schema, an `event.toml` or an example may weigh.
 pub const MAX_FILE_BYTES: usize = 4 << 20;
 
-#[derive(Debug, PartialEq, Eq)]
+#[derive(Debug, Default)]
 pub struct Source {
-    /// As shown to the user.
+    /// As shown to the user, so on one line.
     pub path: String,
     /// Without a byte order mark and, in a schema, with spaces for comments.
     pub text: String,
@@ -15,6 +18,7 @@ pub struct Source {
     pub unreadable: Option<String>,
     /// The file as saved, where that differs from `text`.
     saved: Option<String>,
+    line_ends: OnceLock<Vec<usize>>,
 }
 
 impl Source {
@@ -28,19 +32,25 @@ impl Source {
         };
         let bare = saved.strip_prefix('\u{feff}');
         let uncommented = path.ends_with(".avsc").then(|| without_comments(bare.unwrap_or(&saved))).flatten();
-        Arc::new(match uncommented.or(bare.map(str::to_owned)) {
-            Some(text) => Self { path, text, unreadable: None, saved: Some(saved) },
-            None => Self { path, text: saved, unreadable: None, saved: None },
-        })
+        let (text, saved) = match uncommented.or(bare.map(str::to_owned)) {
+            Some(text) => (text, Some(saved)),
+            None => (saved, None),
+        };
+        Arc::new(Self { path: on_one_line(path), text, saved, ..Self::default() })
     }
 
     pub fn unreadable(path: String, cause: String) -> Arc<Self> {
-        Arc::new(Self { path, text: String::new(), unreadable: Some(cause), saved: None })
+        Arc::new(Self { path: on_one_line(path), unreadable: Some(cause), ..Self::default() })
     }
 
     pub fn as_saved(&self) -> &str {
         self.saved.as_ref().unwrap_or(&self.text)
     }
+}
+
+/// Names come from files, and a line break in one could pass for a CI command.
+pub fn on_one_line(text: String) -> String {
+    if text.contains(char::is_control) { text.replace(char::is_control, " ") } else { text }
 }
 
 /// Java's parser allows comments in schemas, so repositories have them. Offsets and lines stay as they were.
@@ -87,6 +97,8 @@ impl Place {
     }
 
     pub fn line(&self) -> usize {
-        1 + self.source.text.as_bytes()[..self.span.start].iter().filter(|&&byte| byte == b'\n').count()
+        let Source { text, line_ends, .. } = &*self.source;
+        let ends = line_ends.get_or_init(|| text.match_indices('\n').map(|(at, _)| at).collect());
+        1 + ends.partition_point(|&end| end < self.span.start)
     }
 }

@@ -79,10 +79,15 @@ pub fn nearness(a: &str, b: &str) -> usize {
     a.split('/').zip(b.split('/')).take_while(|(a, b)| a == b).count()
 }
 
+/// The N of `vN`.
+pub fn version(name: &str) -> Option<u32> {
+    name.strip_prefix('v').filter(|digits| !digits.starts_with(['0', '+']))?.parse().ok()
+}
+
 /// The N of `vN.something`, and the something.
 pub fn versioned(name: &str) -> Option<(u32, &str)> {
-    let (digits, rest) = name.strip_prefix('v')?.split_once('.')?;
-    digits.starts_with(|first| matches!(first, '1'..='9')).then_some((digits.parse().ok()?, rest))
+    let (first, rest) = name.split_once('.')?;
+    Some((version(first)?, rest))
 }
 
 /// Hidden folders include a ConfigMap's `..data`, whose files also appear beside it. Builds copy schemas into `target`.
@@ -98,9 +103,9 @@ fn wants_name(name: &str) -> bool {
 /// Whether a walk of the disk would find the file at this path from the root.
 pub fn wants(path: &str) -> bool {
     let (folder, name) = split(path);
-    let steps =
+    let mut steps =
         std::iter::successors(Some(split(folder)), |(parent, _)| (!parent.is_empty()).then(|| split(parent)));
-    wants_name(name) && !steps.into_iter().any(|(parent, name)| skips_folder(parent, name))
+    wants_name(name) && !steps.any(|(parent, name)| skips_folder(parent, name))
 }
 
 /// Follows symbolic links, but enters no folder by way of two of them.

@@ -79,7 +79,7 @@ impl Contract {
             format!(
                 "v{version} has the same fingerprint as v{twin}, so single-object framing cannot tell them apart"
             ),
-            "remove the version, as docs can be edited in place; or let it differ in a field",
+            "let it differ in a field's name or type; if only docs differ, remove it and edit them in place",
         )
     }
 
@@ -91,15 +91,18 @@ impl Contract {
 
     /// Each version whose fingerprint an earlier one has, with that one.
     pub fn twins(&self) -> Vec<(u32, u32)> {
-        let mut by_size: HashMap<usize, Vec<(u32, &Schema)>> = HashMap::new();
-        let mut twins = Vec::new();
+        // Most versions have a number of fields that no other has, and need no closer look.
+        let mut by_size: BTreeMap<usize, Vec<u32>> = BTreeMap::new();
         for (&version, schema) in &self.versions {
-            let alike = by_size.entry(schema.nodes.iter().map(|node| node.fields().len()).sum()).or_default();
-            let canonical = if alike.is_empty() { String::new() } else { schema.form(Form::Canonical) };
-            twins.extend(
-                alike.iter().find(|it| it.1.form(Form::Canonical) == canonical).map(|it| (version, it.0)),
-            );
-            alike.push((version, schema));
+            by_size
+                .entry(schema.nodes.iter().map(|node| node.fields().len()).sum())
+                .or_default()
+                .push(version);
+        }
+        let (mut by_form, mut twins) = (HashMap::new(), Vec::new());
+        for version in by_size.into_values().filter(|alike| alike.len() > 1).flatten() {
+            let first = *by_form.entry(self.versions[&version].form(Form::Canonical)).or_insert(version);
+            twins.extend((first != version).then_some((version, first)));
         }
         twins
     }
@@ -115,8 +118,9 @@ impl Entry {
             match tree::versioned(name) {
                 Some((version, "avsc")) => {
                     let mut found = Vec::new();
-                    versions
-                        .extend(read_version(file, library, &mut found).map(|it| (version, Arc::new(it))));
+                    if let Some(schema) = read_version(file, library, &mut found) {
+                        versions.insert(version, Arc::new(schema));
+                    }
                     lints.extend(found.into_iter().map(|finding| (version, finding)));
                     numbers.push(version);
                 }
@@ -244,9 +248,13 @@ fn after_waivers(
     let allows = &contract.manifest.allow;
     let mut is_used = vec![false; allows.len()];
     let mut stands = |finding: &Finding, older, newer| {
-        let covering =
-            allows.iter().zip(&mut is_used).filter(|(allow, _)| allow.covers(finding, older, newer));
-        covering.map(|(_, is_used)| *is_used = true).count() == 0 || finding.rule.waiver == Waiver::Never
+        let mut is_covered = false;
+        for (allow, is_used) in allows.iter().zip(&mut is_used) {
+            if allow.covers(finding, older, newer) {
+                (is_covered, *is_used) = (true, true);
+            }
+        }
+        !is_covered || finding.rule.waiver == Waiver::Never
     };
     let mut findings: Vec<_> =
         lints.into_iter().filter(|(version, it)| stands(it, 0, *version)).map(|it| it.1).collect();
@@ -259,17 +267,12 @@ fn after_waivers(
         let found = compare::with_history(&sides[..index], sides[index], level, |it, older| {
             stands(it, numbers[older], version)
         });
-        findings.extend(found.into_iter().map(|mut finding| {
-            finding.offer_waiver(Some(version), true);
-            finding
-        }));
+        findings.extend(found.into_iter().map(|finding| finding.offering_waiver(Some(version))));
     }
-    for (allow, _) in allows
-        .iter()
-        .zip(is_used)
-        .filter(|(allow, is_used)| !is_used && allow.rule().waiver == Waiver::Standing)
-    {
-        findings.extend(judges_waivers.then(|| contract.unused(allow)));
+    for (allow, is_used) in allows.iter().zip(is_used) {
+        if judges_waivers && !is_used && allow.rule().waiver == Waiver::Standing {
+            findings.push(contract.unused(allow));
+        }
     }
     findings
 }

@@ -1,6 +1,6 @@
 //! `event.toml`.
 
-use std::{collections::BTreeMap, fmt, str::FromStr, sync::Arc};
+use std::{collections::BTreeMap, fmt, ops::Range, str::FromStr, sync::Arc};
 
 use jiff::tz::TimeZone;
 use serde::Deserialize;
@@ -13,6 +13,7 @@ use crate::{
         finding::{Finding, closest, text_of},
         rules::{self, Rule, Waiver},
         source::{Place, Source},
+        tree,
     },
 };
 
@@ -133,11 +134,9 @@ impl Manifest {
             let message = format!("the file is not valid TOML: {}", error.message());
             Finding::new(rules::FILE_INVALID, place, message, "correct the TOML here")
         })?;
-        let number =
-            |key: &str| crate::contract::tree::versioned(&format!("{key}.")).map(|(number, _)| number);
         let (mut sections, mut rest) = (BTreeMap::new(), DeTable::new());
         for (key, value) in std::mem::take(root.get_mut()) {
-            if let Some(version) = number(key.get_ref()) {
+            if let Some(version) = tree::version(key.get_ref()) {
                 let section = Section::deserialize(toml::de::ValueDeserializer::from(value));
                 sections.insert(
                     version,
@@ -154,7 +153,7 @@ impl Manifest {
     }
 
     /// What is wrong whatever the versions are: where, the message and the fix.
-    pub fn flaws(&self) -> Vec<(std::ops::Range<usize>, String, String)> {
+    pub fn flaws(&self) -> Vec<(Range<usize>, String, String)> {
         let mut flaws = Vec::new();
         if let Err(cause) = check_topic_name(self.topic.get_ref()) {
             flaws.push((self.topic.span(), "`topic` is not a valid name".into(), cause.into()));

@@ -114,12 +114,17 @@ impl Catalog {
         self.entries.values().filter_map(|entry| entry.contract.as_ref())
     }
 
+    /// What is fine in a repository, where each folder of contracts may be another relay's, but not for one relay.
+    pub fn findings_as_one(&self) -> Vec<Finding> {
+        self.loose.values().map(outside_contract).chain(clashes(self.contracts())).collect()
+    }
+
     pub fn findings(&self) -> impl Iterator<Item = &Finding> {
         self.shared.iter().chain(self.entries.values().flat_map(|entry| &entry.findings))
     }
 }
 
-pub fn outside_contract(source: &Arc<Source>) -> Finding {
+fn outside_contract(source: &Arc<Source>) -> Finding {
     let fix = "add an event.toml with `topic = \"...\"` beside it, or move a shared type to `_types`";
     Finding::new(
         rules::CONTRACT_INVALID,
@@ -130,28 +135,26 @@ pub fn outside_contract(source: &Arc<Source>) -> Finding {
 }
 
 /// Contracts that share a subject or a spelling of their type.
-fn clashes<'a>(contracts: impl Iterator<Item = &'a Contract> + Clone) -> Vec<Finding> {
-    let mut spellings: HashMap<&str, &str> = contracts.clone().map(|it| (&*it.name, &*it.name)).collect();
-    let (mut subjects, mut findings) = (HashMap::new(), Vec::new());
+fn clashes<'a>(contracts: impl Iterator<Item = &'a Contract>) -> Vec<Finding> {
+    let (mut spellings, mut subjects, mut findings) = (HashMap::new(), HashMap::new(), Vec::new());
     for contract in contracts {
-        let (Contract { name, manifest, .. }, is_avro) =
-            (contract, contract.manifest.format() == Format::Avro);
-        for spelling in &manifest.spellings {
-            let owner = *spellings.entry(spelling.get_ref()).or_insert(name);
-            if owner != name {
-                let message = format!("rows of type `{spelling}` would match both `{owner}` and `{name}`");
-                let place = contract.place(spelling.span());
+        let Contract { name, manifest, source, .. } = contract;
+        let listed = manifest.spellings.iter().map(|spelling| (spelling.get_ref(), spelling.span()));
+        for (spelling, span) in listed.chain([(name, 0..0)]) {
+            let owner = *spellings.entry(spelling).or_insert(&source.path);
+            if *owner != source.path {
                 findings.push(Finding::new(
                     rules::CONTRACT_INVALID,
-                    place,
-                    message,
-                    "remove it from one `match`",
+                    contract.place(span),
+                    format!("rows of type `{spelling}` would match both this contract and {owner}"),
+                    "leave the type to one of them, by its folder's name or under `match`",
                 ));
             }
         }
-        let own: BTreeSet<_> =
-            contract.versions.values().filter(|_| is_avro).map(|it| contract.subject(it)).collect();
-        for subject in own {
+        if manifest.format() != Format::Avro {
+            continue;
+        }
+        for subject in contract.versions.values().map(|it| contract.subject(it)).collect::<BTreeSet<_>>() {
             let Some(other) = subjects.insert(subject.clone(), name) else { continue };
             findings.push(Finding::new(
                 rules::SUBJECT_SHARED,

@@ -156,9 +156,13 @@ fn is_blob(source: &Arc<Source>, object: &str) -> bool {
 }
 
 fn unknown(name: &str, is_shallow: bool) -> Error {
+    // The advice is pasted into a shell, so only a plain name goes into it.
+    let is_plain = name.starts_with(|first: char| first.is_ascii_alphanumeric())
+        && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"/._-+@".contains(&byte));
     let depth = if is_shallow { " --depth=1" } else { "" };
     let fetch = match name.strip_prefix("origin/") {
-        _ if name.contains(['~', '^']) && is_shallow => "git fetch --unshallow".into(),
+        _ if !is_plain && is_shallow => "git fetch --unshallow".into(),
+        _ if !is_plain => "git fetch origin".into(),
         Some(branch) => format!("git fetch{depth} origin {branch}:refs/remotes/origin/{branch}"),
         None if name.len() >= 40 && name.bytes().all(|byte| byte.is_ascii_hexdigit()) => {
             format!("git fetch{depth} origin {name}")

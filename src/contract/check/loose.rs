@@ -5,6 +5,7 @@ use std::{
     sync::Arc,
 };
 
+use super::released;
 use crate::contract::{
     compare::{self, Level, Side},
     encode::ambiguous_unions,
@@ -16,10 +17,14 @@ use crate::contract::{
 };
 
 const BASE: &str = "the base";
+const NEW: &str = "the new schema";
 
+#[derive(Default)]
 pub struct Loose {
-    /// By path; `None` for a file that could not be read as a schema.
-    pub schemas: BTreeMap<String, Option<Schema>>,
+    /// By path.
+    pub schemas: BTreeMap<String, Schema>,
+    /// By path, each file that could not be read as a schema, and why.
+    pub broken: BTreeMap<String, (Arc<Source>, Finding)>,
     pub findings: Vec<Finding>,
 }
 
@@ -28,31 +33,49 @@ impl Loose {
     pub fn read(files: &BTreeMap<String, Arc<Source>>, only: Option<&str>, level: Level) -> Self {
         let files: Vec<_> =
             files.iter().filter(|(path, _)| path.ends_with(".avsc") || only == Some(path)).collect();
-        let documents = parallel::map(&files, |(path, source)| (*path, Document::read(source)));
-        let library = Library::new(documents.iter().filter_map(|(_, document)| document.as_ref().ok()));
+        let documents = parallel::map(&files, |&(path, source)| (path, source, Document::read(source)));
+        let library = Library::new(documents.iter().filter_map(|(.., document)| document.as_ref().ok()));
         let chosen: Vec<_> =
-            documents.iter().filter(|(path, _)| only.is_none_or(|only| only == *path)).collect();
-        let read = parallel::map(&chosen, |(path, document)| {
-            let mut findings = Vec::from_iter(document.as_ref().err().map(|finding| (**finding).clone()));
-            let schema =
-                document.as_ref().ok().and_then(|document| Schema::parse(document, &library, &mut findings));
-            findings.extend(schema.iter().flat_map(ambiguous_unions));
-            (((*path).clone(), schema), findings)
+            documents.iter().filter(|(path, ..)| only.is_none_or(|only| only == *path)).collect();
+        let read = parallel::map(&chosen, |(.., document)| match document {
+            Ok(document) => {
+                let mut findings = Vec::new();
+                let schema = Schema::parse(document, &library, &mut findings);
+                findings.extend(schema.iter().flat_map(ambiguous_unions));
+                (schema, findings)
+            }
+            Err(finding) => (None, vec![(**finding).clone()]),
         });
-        let (schemas, findings): (_, Vec<_>) = read.into_iter().unzip();
-        let mut loose = Self { schemas, findings: findings.concat() };
+        let mut loose = Self::default();
+        for (&(path, source, _), (schema, findings)) in chosen.into_iter().zip(read) {
+            if let Some(schema) = schema {
+                loose.schemas.insert(path.clone(), schema);
+            } else if let Some(cause) = findings.iter().find(|finding| finding.is_fatal()) {
+                loose.broken.insert(path.clone(), (source.clone(), cause.clone()));
+            }
+            loose.findings.extend(findings);
+        }
         loose.findings.extend(loose.series(level));
         loose
     }
 
-    fn readable(&self) -> impl Iterator<Item = (&str, &Schema)> {
-        self.schemas.iter().filter_map(|(path, schema)| Some((path.as_str(), schema.as_ref()?)))
+    /// Why files that were changed cannot be compared. That the base has the same fault makes no change safe.
+    pub fn uncompared(&self, base: &Self) -> Vec<Finding> {
+        let is_as_it_was = |path, source: &Source| {
+            base.broken.get(path).is_some_and(|(old, _)| old.text.lines().eq(source.text.lines()))
+        };
+        (self.broken.iter())
+            .filter(|(path, (source, _))| !is_as_it_was(*path, source))
+            .map(|(_, (source, cause))| {
+                cause.clone().advising(format!("until then, the change to {} cannot be checked", source.path))
+            })
+            .collect()
     }
 
     /// Files called v1.avsc, v2.avsc and so on in one folder are versions of one schema.
     fn series(&self, level: Level) -> Vec<Finding> {
         let mut folders: BTreeMap<&str, BTreeMap<u32, Side>> = BTreeMap::new();
-        for (path, schema) in self.readable() {
+        for (path, schema) in &self.schemas {
             if let Some(version) = version_of(path) {
                 let (folder, name) = tree::split(path);
                 folders
@@ -80,16 +103,16 @@ impl Loose {
         level: Level,
     ) -> Vec<Finding> {
         let mut by_name: HashMap<&str, Vec<(&str, &Schema, Id)>> = HashMap::new();
-        for (path, schema) in base.readable() {
+        for (path, schema) in &base.schemas {
             schema
                 .own_names()
                 .for_each(|(name, id)| by_name.entry(name).or_default().push((path, schema, id)));
         }
-        let all = self.readable().map(|(_, schema)| schema).chain(elsewhere);
+        let all = self.schemas.values().chain(elsewhere);
         let mut kept: HashSet<&str> =
             all.flat_map(|schema| schema.own_names().map(|(name, _)| name)).collect();
         let mut pairs = Vec::new();
-        for (path, schema) in self.readable() {
+        for (path, schema) in &self.schemas {
             for top in schema.tops() {
                 let name = schema.nodes[top].name.as_deref();
                 let nearest = |name: &String| {
@@ -104,8 +127,7 @@ impl Loose {
                 let in_place = || {
                     let old = base
                         .schemas
-                        .get(path)?
-                        .as_ref()
+                        .get(path)
                         .filter(|it| it.tops().len() == 1 && schema.tops().len() == 1)?;
                     Some((old, old.tops()[0])).filter(|(old, id)| !kept.contains(old.nodes[*id].full_name()))
                 };
@@ -113,10 +135,8 @@ impl Loose {
                 if let Some((old, id)) =
                     name.and_then(|name| nearest(&name.full)).or_else(aliased).or_else(in_place)
                 {
-                    pairs.push((
-                        Side { schema: old, top: id, label: BASE },
-                        Side { schema, top, label: "the new schema" },
-                    ));
+                    pairs
+                        .push((Side { schema: old, top: id, label: BASE }, Side { schema, top, label: NEW }));
                 }
             }
         }
@@ -124,26 +144,23 @@ impl Loose {
         let mut findings =
             parallel::map(&pairs, |&(old, new)| compare::with_history(&[old], new, level, |_, _| true))
                 .concat();
+        let uncompared = self.uncompared(base);
         // A file that cannot be read may well hold what seems to be gone.
-        for (_, old) in base.readable().filter(|_| self.schemas.values().all(Option::is_some)) {
-            let gone = old
-                .tops()
-                .into_iter()
-                .filter_map(|top| old.nodes[top].name.as_deref())
-                .filter(|it| !kept.contains(&*it.full));
-            findings.extend(gone.map(|name| {
-                let fix = "restore it, or merge the base if it is new there\nto retire it, check this one change with --allow SCHEMA_REMOVED";
-                let finding = Finding::new(rules::SCHEMA_REMOVED, old.place(name.at), format!("`{}` is gone", name.full), fix);
-                Finding { breaks: "whoever builds from this schema".into(), ..finding }
+        for old in base.schemas.values().filter(|_| uncompared.is_empty()) {
+            let names = old.tops().into_iter().filter_map(|top| old.nodes[top].name.as_deref());
+            findings.extend(names.filter(|name| !kept.contains(&*name.full)).map(|name| {
+                released::gone(rules::SCHEMA_REMOVED, old.place(name.at), format!("`{}` is gone", name.full))
+                    .breaking("whoever builds from this schema")
             }));
         }
+        findings.extend(uncompared);
         findings
     }
 }
 
 /// Two schemas that the user has paired, whatever they are called.
 pub fn pair(old: &Schema, new: &Schema, level: Level) -> Vec<Finding> {
-    compare::with_history(&[Side::new(old, BASE)], Side::new(new, "the new schema"), level, |_, _| true)
+    compare::with_history(&[Side::new(old, BASE)], Side::new(new, NEW), level, |_, _| true)
 }
 
 fn version_of(path: &str) -> Option<u32> {

@@ -8,7 +8,7 @@ mod sample;
 pub(super) mod scope;
 
 use std::{
-    collections::{BTreeMap, HashSet},
+    collections::{BTreeMap, HashMap, HashSet},
     path::{Path, PathBuf},
     str::FromStr,
     sync::Arc,
@@ -24,7 +24,7 @@ use super::{
     compare::Level,
     finding::Finding,
     rules,
-    source::Source,
+    source::{Place, Source},
     tree::{self, MANIFEST, TYPES, Tree},
 };
 use crate::error::{Error, Result};
@@ -82,15 +82,14 @@ impl Report {
         let known: HashSet<_> = known.map(identity).collect();
         self.already_in_base = self.findings.extract_if(.., |it| known.contains(&identity(it))).count();
         let base = self.against.as_deref().unwrap_or_default();
-        self.findings.extend(changes.into_iter().map(|mut finding| {
-            if let Some(earlier) = finding.earlier.as_mut().filter(|earlier| earlier.source.path != base) {
-                earlier.source = Source::new(
-                    format!("{base}:{}", earlier.source.path),
-                    earlier.source.text.as_str().into(),
-                );
+        let mut relabelled = HashMap::new();
+        for mut finding in changes {
+            if let Some(Place { source, .. }) = finding.earlier.as_mut().filter(|it| it.source.path != base) {
+                let in_base = || Source::new(format!("{base}:{}", source.path), source.text.as_str().into());
+                *source = relabelled.entry(source.path.clone()).or_insert_with(in_base).clone();
             }
-            finding
-        }));
+            self.findings.push(finding);
+        }
     }
 }
 
@@ -168,12 +167,12 @@ impl Check {
             let (_, then) = Scope::of(&path)?.read_with(against)?;
             Loose::read(&then.files, Some(&name), level)
         };
-        report.schemas_in_base = base.schemas.len();
+        report.schemas_in_base = base.schemas.len() + base.broken.len();
         let changes = match (base.schemas.values().next(), now.schemas.values().next()) {
-            (Some(Some(old)), Some(Some(new))) => loose::pair(old, new, level),
+            (Some(old), Some(new)) => loose::pair(old, new, level),
             // The user named this very file, so nothing to compare with is no pass.
-            (Some(None), _) if Path::new(against).is_file() => std::mem::take(&mut base.findings),
-            _ => Vec::new(),
+            (None, _) if Path::new(against).is_file() => std::mem::take(&mut base.findings),
+            _ => now.uncompared(&base),
         };
         for finding in &mut base.findings {
             if finding.place.source.path == *against {
@@ -194,15 +193,12 @@ fn read_alone(path: &Path, level: Level) -> Result<Loose> {
     let name = path.file_name().unwrap_or_default().to_string_lossy().into_owned();
     let mut files = BTreeMap::from([(name.clone(), tree::read_file(path, path))]);
     let alone = Loose::read(&files, Some(&name), level);
-    let types = path.with_file_name("..").join(TYPES);
-    let folder = if path.with_file_name(MANIFEST).exists() && types.is_dir() {
-        types
-    } else {
-        path.with_file_name("")
-    };
     if alone.findings.iter().all(|finding| finding.rule != rules::TYPE_UNKNOWN) {
         return Ok(alone);
     }
+    let types = path.with_file_name("..").join(TYPES);
+    let is_version = path.with_file_name(MANIFEST).exists() && types.is_dir();
+    let folder = if is_version { types } else { path.with_file_name("") };
     for (other, source) in Tree::read(&folder.join("."), &folder)?.files {
         files.entry(other).or_insert(source);
     }

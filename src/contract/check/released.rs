@@ -1,6 +1,6 @@
 //! What is in the base counts as released: consumers already depend on it.
 
-use std::sync::Arc;
+use std::{collections::HashMap, sync::Arc};
 
 use toml::Spanned;
 
@@ -16,19 +16,18 @@ use crate::{
     },
 };
 
+const RESTORE: &str = "restore it, or merge the base if it is new there";
+
 type InFolder<'a> = (&'a str, &'a Contract);
 
 /// Each contract of the base, with what it is now. Untouched ones are left out.
 pub fn pairs<'a>(now: &'a Catalog, base: &'a Catalog) -> Vec<(InFolder<'a>, Option<InFolder<'a>>)> {
+    let arrived = now.entries.iter().filter(|(folder, _)| !base.entries.contains_key(*folder));
+    let arrived: HashMap<_, _> = arrived.rev().map(|it| (tree::split(it.0).1, it)).collect();
     let mut pairs = Vec::new();
     for (folder, entry) in &base.entries {
         let Some(old) = &entry.contract else { continue };
-        let moved = || {
-            now.entries
-                .iter()
-                .find(|(it, _)| tree::split(it).1 == old.name && !base.entries.contains_key(*it))
-        };
-        match now.entries.get_key_value(folder).or_else(moved) {
+        match now.entries.get_key_value(folder).or_else(|| arrived.get(&*old.name).copied()) {
             Some((_, same)) if Arc::ptr_eq(same, entry) => {}
             Some((at, entry)) => {
                 pairs.extend(entry.contract.as_ref().map(|new| ((&**folder, old), Some((&**at, new)))))
@@ -53,11 +52,8 @@ pub fn findings(files: &Tree, now: &Catalog, base: &Catalog) -> Vec<Finding> {
         let Some((folder, new)) = new else {
             let message =
                 format!("the contract `{}` is gone, with its released {}", old.name, old.version_list());
-            let fix = "restore it, or merge the base if it is new there\nto retire it, check this one change with --allow VERSION_REMOVED";
-            findings.push(Finding {
-                breaks: "every row of this type, which would be held".into(),
-                ..Finding::new(rules::VERSION_REMOVED, old.place(0..0), message, fix)
-            });
+            let finding = gone(rules::VERSION_REMOVED, old.place(0..0), message);
+            findings.push(finding.breaking("every row of this type, which would be held"));
             continue;
         };
         let mut changes = settings(old, new);
@@ -65,16 +61,8 @@ pub fn findings(files: &Tree, now: &Catalog, base: &Catalog) -> Vec<Finding> {
             old.versions.keys().filter(|it| !files.files.contains_key(&format!("{folder}/v{it}.avsc")))
         {
             let message = format!("the released v{version} of `{}` is gone", old.name);
-            let finding = Finding::new(
-                rules::VERSION_REMOVED,
-                new.place(0..0),
-                message,
-                "restore it, or merge the base if it is new there",
-            );
-            changes.push((
-                Some(*version),
-                Finding { breaks: format!("rows and events of v{version}"), ..finding },
-            ));
+            let finding = Finding::new(rules::VERSION_REMOVED, new.place(0..0), message, RESTORE);
+            changes.push((Some(*version), finding.breaking(format!("rows and events of v{version}"))));
         }
         changes.extend(
             edited(old, new)
@@ -84,6 +72,12 @@ pub fn findings(files: &Tree, now: &Catalog, base: &Catalog) -> Vec<Finding> {
         findings.extend(after_waivers(changes, old, new));
     }
     findings
+}
+
+/// On something that is gone whole, and so has no `event.toml` in which to allow that.
+pub fn gone(rule: &'static Rule, place: Place, message: String) -> Finding {
+    Finding::new(rule, place, message, RESTORE)
+        .advising(format!("to retire it, check this one change with --allow {}", rule.id))
 }
 
 fn after_waivers(changes: Vec<(Option<u32>, Finding)>, old: &Contract, new: &Contract) -> Vec<Finding> {
@@ -101,12 +95,8 @@ fn after_waivers(changes: Vec<(Option<u32>, Finding)>, old: &Contract, new: &Con
             && !changes.iter().any(|it| covers(allow, it))
     };
     let mut findings: Vec<_> = fresh.iter().filter(is_idle).map(|allow| new.unused(allow)).collect();
-    for (version, mut finding) in
-        changes.into_iter().filter(|change| !fresh.iter().any(|allow| covers(allow, change)))
-    {
-        finding.offer_waiver(version, false);
-        findings.push(finding);
-    }
+    let standing = changes.into_iter().filter(|change| !fresh.iter().any(|allow| covers(allow, change)));
+    findings.extend(standing.map(|(version, finding)| finding.offering_waiver(version)));
     findings
 }
 
@@ -143,7 +133,7 @@ fn settings(old: &Contract, new: &Contract) -> Vec<(Option<u32>, Finding)> {
             let message = format!("the {name} of `{}` changes from {was} to {is}", new.name);
             let finding =
                 Finding::new(rule, place, message, format!("keep the {name}, or make a new event type"));
-            (None, Finding { breaks: breaks.into(), earlier: Some(earlier), ..finding })
+            (None, finding.breaking(breaks).after(earlier))
         })
         .collect()
 }
@@ -172,10 +162,8 @@ fn edit(version: u32, old: &Schema, new: &Schema) -> Finding {
     };
     let message = format!("the released v{version}{through} is edited in more than its docs");
     let fix = "run `outboxd schema bump` with the same --against, which makes the edit a new version";
-    let breaks = format!("everyone who has v{version} as it was released");
-    Finding {
-        breaks,
-        earlier: Some(earlier),
-        ..Finding::new(rules::VERSION_EDITED, place, message, fix).on(path.join("."))
-    }
+    Finding::new(rules::VERSION_EDITED, place, message, fix)
+        .on(path.join("."))
+        .breaking(format!("everyone who has v{version} as it was released"))
+        .after(earlier)
 }

@@ -104,14 +104,10 @@ impl Report {
 /// The line of a place, or as much of it as is worth showing, and the place in it.
 fn excerpt(place: &Place) -> (&str, std::ops::Range<usize>) {
     let (text, at) = (&place.source.text, place.span.start);
-    let start = text[..at]
-        .rfind('\n')
-        .map_or(0, |end| end + 1)
-        .max(text.floor_char_boundary(at.saturating_sub(MAX_CONTEXT)));
-    let end = text[at..]
-        .find(['\r', '\n'])
-        .map_or(text.len(), |end| at + end)
-        .min(text.floor_char_boundary(at + MAX_CONTEXT));
+    let (least, most) = (at.saturating_sub(MAX_CONTEXT), at + MAX_CONTEXT);
+    let (least, most) = (text.floor_char_boundary(least), text.floor_char_boundary(most));
+    let start = text[least..at].rfind('\n').map_or(least, |end| least + end + 1);
+    let end = text[at..most].find(['\r', '\n']).map_or(most, |end| at + end);
     (&text[start..end], at - start..place.span.end.min(end) - start)
 }
 

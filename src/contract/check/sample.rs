@@ -5,12 +5,12 @@ use std::{collections::BTreeMap, fmt, path::Path};
 use serde::Serialize;
 
 use crate::{
-    config::{Config, Framing},
+    config::Config,
     contract::{
         Contracts, Router,
         finding::Finding,
         rules::{Kind, Rule, Waiver},
-        source::{Place, Source},
+        source::{Place, Source, on_one_line},
     },
     error::Result,
     event::{Origin, Record, Route, Row},
@@ -43,10 +43,8 @@ pub(super) struct Tally {
 }
 
 impl Sample {
-    pub async fn new(config: &Config, contracts: Contracts) -> Result<Self> {
-        let mut offline = config.clone();
-        offline.kafka.framing = Framing::SingleObject;
-        let router = Router::new(&offline, &contracts).await?;
+    pub fn new(config: &Config, contracts: Contracts) -> Result<Self> {
+        let router = Router::offline(config, &contracts)?;
         Ok(Self {
             contracts,
             router,
@@ -82,14 +80,14 @@ impl Sample {
             let fix = "point `postgres.url` at a database that is in use";
             return vec![Finding::new(SAMPLE_EMPTY, nowhere, "the outbox has no rows to try", fix)];
         }
-        let shown = |text: &str| text.chars().take(200).collect::<String>().replace(char::is_control, " ");
+        let shown = |text: &str| text.chars().take(200).collect::<String>();
         let findings = self.faults.iter().map(|([event_type, path, cause], (id, count))| {
             let place = self.contracts.find(event_type).map_or(nowhere.clone(), |it| Place::start_of(&it.source));
             let (event_type, id, path) = (shown(event_type), shown(id), shown(path));
             let field = if path.is_empty() { String::new() } else { format!("`{path}`: ") };
             let message = format!("{count} of the type `{event_type}` would be held, the latest with the id {id}: {field}{cause}");
             let fix = "change the contract so that it takes such rows, or the application so that it writes none";
-            Finding::new(SAMPLE_HELD, place, message, fix).on(path)
+            Finding::new(SAMPLE_HELD, place, message, fix).on(on_one_line(path))
         });
         findings.collect()
     }

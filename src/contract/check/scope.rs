@@ -63,6 +63,12 @@ impl Scope {
 
     /// The files now, and in `base`: a folder if there is one of that name, else a git revision.
     pub fn read_with(&self, base: &str) -> Result<(Tree, Tree)> {
+        if base.is_empty() {
+            return Err(Error::usage(
+                "--against is empty",
+                "name the base; if a variable gives it, set that",
+            ));
+        }
         if Path::new(base).is_file() {
             return Err(Error::usage(
                 format!("`{base}` is a file, and a folder is being checked"),

@@ -1,15 +1,15 @@
 //! Changes that Avro can read, but after which a consumer gets another value than was written.
 
+use std::collections::{HashMap, VecDeque};
+
 use super::{
     readable::{Match, match_field, missing_symbols},
-    reading::{Reading, Step},
+    reading::{NEW_FIELD, Reading, Step},
 };
 use crate::contract::{
     rules::{self, Rule},
     schema::{Field, Fields, Id, Logical, Name, Schema, Type},
 };
-
-const NEW_FIELD: &str = "keep the type, and add a new field with a default for the other";
 
 impl<'a> Reading<'a> {
     /// For two types that Avro pairs.
@@ -84,24 +84,15 @@ impl<'a> Reading<'a> {
 
     fn renamed_fields(&mut self, old: &'a Fields, new: &'a Fields) {
         let (older, newer) = (self.change.old, self.change.new);
-        let is_in =
-            |fields: &Fields, (index, field): &(usize, &Field)| fields.find(&field.name, *index).is_some();
-        let mut gone: Vec<&Field> =
-            old.iter().enumerate().filter(|it| !is_in(new, it)).map(|it| it.1).collect();
+        let mut gone: HashMap<&str, &Field> = only_in(old, new).map(|was| (&*was.name, was)).collect();
         if gone.is_empty() {
             return;
         }
-        let (aliased, added): (Vec<_>, Vec<_>) = new
-            .iter()
-            .enumerate()
-            .filter(|it| !is_in(old, it))
-            .map(|it| it.1)
-            .partition(|it| !matches!(match_field(it, 0, old), Match::None));
+        let (added, aliased): (Vec<_>, Vec<_>) =
+            only_in(new, old).partition(|is| matches!(match_field(is, 0, old), Match::None));
         let step = |was: &Field, is: &'a Field| Some(Step { name: &is.name, old: was.at, new: is.at });
         for is in aliased {
-            let Some(was) = gone.extract_if(.., |was| is.aliases.contains(&was.name)).next() else {
-                continue;
-            };
+            let Some(was) = is.aliases.iter().find_map(|alias| gone.remove(&**alias)) else { continue };
             if !self.change.is_backward && was.default.is_some() {
                 let message = format!(
                     "{} knows no alias, so it reads its default for `{}` once that is called `{}`",
@@ -111,10 +102,14 @@ impl<'a> Reading<'a> {
                 self.within(step(was, is), |reading| reading.report(rules::ALIAS_ONE_WAY, message, fix));
             }
         }
-        let mut gone: Vec<_> = gone.into_iter().map(|was| (was, gist(older.schema, was))).collect();
+        let mut by_gist: HashMap<_, VecDeque<_>> = HashMap::new();
+        for was in old.iter().filter(|was| gone.contains_key(&*was.name)) {
+            by_gist.entry(gist(older.schema, was)).or_default().push_back(was);
+        }
         for is in added {
-            let wanted = gist(newer.schema, is);
-            let Some((was, _)) = gone.extract_if(.., |(_, gist)| *gist == wanted).next() else { continue };
+            let Some(was) = by_gist.get_mut(&gist(newer.schema, is)).and_then(VecDeque::pop_front) else {
+                continue;
+            };
             let message = format!(
                 "`{}` of {} looks renamed to `{}`, and without an alias its data is lost",
                 was.name, older.label, is.name
@@ -123,6 +118,11 @@ impl<'a> Reading<'a> {
             self.within(step(was, is), |reading| reading.report(rules::FIELD_RENAMED, message, fix));
         }
     }
+}
+
+/// The fields of `own` whose names `other` lacks.
+fn only_in<'a>(own: &'a Fields, other: &'a Fields) -> impl Iterator<Item = &'a Field> {
+    own.iter().enumerate().filter(|(index, field)| other.find(&field.name, *index).is_none()).map(|it| it.1)
 }
 
 /// A field's type, nullable or not.

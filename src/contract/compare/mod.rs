@@ -7,7 +7,11 @@ mod meaning;
 mod readable;
 mod reading;
 
-use std::{fmt, str::FromStr};
+use std::{
+    collections::{BTreeMap, VecDeque},
+    fmt,
+    str::FromStr,
+};
 
 use serde::{Deserialize, Serialize, Serializer};
 
@@ -106,37 +110,42 @@ pub fn with_history(
     level: Level,
     mut stands: impl FnMut(&Finding, usize) -> bool,
 ) -> Vec<Finding> {
-    // With each finding, the older writers and the older readers that it concerns.
-    let mut merged: Vec<(Finding, [Vec<&str>; 2])> = Vec::new();
-    let mut indexes = std::collections::BTreeMap::new();
-    for (index, &old) in history.iter().enumerate().rev().take(if level.transitive { usize::MAX } else { 1 })
-    {
-        for (direction, _) in
-            [level.backward, level.forward].into_iter().enumerate().filter(|(_, is_on)| *is_on)
-        {
-            let change = reading::Change {
-                old,
-                new,
-                is_backward: direction == 0,
-                is_adjacent: index + 1 == history.len(),
-            };
+    let (mut merged, mut indexes) = (Vec::new(), BTreeMap::new());
+    let reach = if level.transitive { history.len() } else { 1 };
+    let directions = [level.backward.then_some(true), level.forward.then_some(false)];
+    for (index, &old) in history.iter().enumerate().rev().take(reach) {
+        for is_backward in directions.into_iter().flatten() {
+            let change = reading::Change { old, new, is_backward, is_adjacent: index + 1 == history.len() };
             for finding in change.findings().into_iter().filter(|finding| stands(finding, index)) {
-                let at = *indexes.entry((finding.rule.id, finding.path.clone())).or_insert(merged.len());
-                merged.extend((at == merged.len()).then(|| (finding, Default::default())));
-                let labels = &mut merged[at].1[direction];
-                if labels.first() != Some(&old.label) {
-                    labels.insert(0, old.label);
+                let at = *indexes.entry((finding.rule.id, finding.path.clone())).or_insert_with(|| {
+                    merged.push(Break { finding, writers: VecDeque::new(), readers: VecDeque::new() });
+                    merged.len() - 1
+                });
+                let labels = if is_backward { &mut merged[at].writers } else { &mut merged[at].readers };
+                if labels.front() != Some(&old.label) {
+                    labels.push_front(old.label);
                 }
             }
         }
     }
-    let describe = |(finding, [writers, readers]): (Finding, [Vec<&str>; 2])| {
-        let groups =
-            [(new.label, &*writers.join(", ")), (&*readers.join(", "), new.label)].map(|(on, with)| {
-                (!on.is_empty() && !with.is_empty())
-                    .then(|| format!("consumers on {on} that read events written with {with}"))
-            });
-        Finding { breaks: groups.into_iter().flatten().collect::<Vec<_>>().join("; "), ..finding }
-    };
-    merged.into_iter().map(describe).collect()
+    merged.into_iter().map(|it| it.into_finding(new.label)).collect()
+}
+
+/// A finding, with the older schemas that it concerns.
+struct Break<'a> {
+    finding: Finding,
+    writers: VecDeque<&'a str>,
+    readers: VecDeque<&'a str>,
+}
+
+impl Break<'_> {
+    fn into_finding(self, new: &str) -> Finding {
+        let [writers, readers] = [self.writers, self.readers].map(|labels| Vec::from(labels).join(", "));
+        let groups: Vec<_> = [(new, &*writers), (&*readers, new)]
+            .into_iter()
+            .filter(|(on, with)| !on.is_empty() && !with.is_empty())
+            .map(|(on, with)| format!("consumers on {on} that read events written with {with}"))
+            .collect();
+        self.finding.breaking(groups.join("; "))
+    }
 }

@@ -3,9 +3,9 @@
 //! Java takes a pair that it is still looking at for readable, and remembers what followed from that. So the order
 //! of the walk is part of the verdict: every field is visited, and a reader's union stops at its first fit.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 
-use crate::contract::schema::{Field, Fields, Id, Node, Schema, Type};
+use crate::contract::schema::{Edge, Field, Fields, Id, Node, Schema, Type};
 
 /// Two schemas with unlike cycles can pair up in a chain far longer than either nests.
 pub const MAX_CHAIN: usize = 1_000;
@@ -14,6 +14,8 @@ pub struct Verdicts<'a> {
     reader: &'a Schema,
     writer: &'a Schema,
     records: BTreeMap<(Id, Id), bool>,
+    /// Whether the order of the walk matters, which takes a cycle on both sides or an alias that may be ambiguous.
+    visits_all: bool,
     depth: usize,
     pub is_too_deep: bool,
     /// A reader's field that matches two of the writer's, on which Java throws: its record and index.
@@ -75,13 +77,22 @@ pub fn missing_symbols<'a>(reader: &[String], writer: &'a [String]) -> Vec<&'a s
     if reader.starts_with(writer) {
         return Vec::new();
     }
-    let known: std::collections::HashSet<_> = reader.iter().collect();
+    let known: HashSet<_> = reader.iter().collect();
     writer.iter().filter(|symbol| !known.contains(symbol)).map(String::as_str).collect()
 }
 
 impl<'a> Verdicts<'a> {
     pub fn new(reader: &'a Schema, writer: &'a Schema) -> Self {
-        Self { reader, writer, records: BTreeMap::new(), depth: 0, is_too_deep: false, ambiguous: None }
+        let visits_all = (reader.is_recursive && writer.is_recursive) || reader.has_field_aliases;
+        Self {
+            reader,
+            writer,
+            records: BTreeMap::new(),
+            visits_all,
+            depth: 0,
+            is_too_deep: false,
+            ambiguous: None,
+        }
     }
 
     pub fn reads(&mut self, reader: Id, writer: Id) -> bool {
@@ -98,12 +109,18 @@ impl<'a> Verdicts<'a> {
             (_, Type::Union(branches)) => {
                 branches.iter().filter(|branch| !self.reads(reader, branch.id)).count() == 0
             }
-            (Type::Union(branches), _) => branches.iter().any(|branch| self.reads(branch.id, writer)),
+            (Type::Union(branches), _) => {
+                // A namesake nearly always fits, and saves trying each record of a large union.
+                let is_namesake = |branch: &&Edge| self.reader.nodes[branch.id].full_name() == w.full_name();
+                let namesake = branches.iter().filter(|_| !self.visits_all).find(is_namesake);
+                namesake.into_iter().chain(branches).any(|branch| self.reads(branch.id, writer))
+            }
             (Type::Array(r), Type::Array(w)) | (Type::Map(r), Type::Map(w)) => self.reads(r.id, w.id),
             (Type::Fixed(a), Type::Fixed(b)) => a == b && names_match(r, w),
             (Type::Enum { symbols, default }, Type::Enum { symbols: written, .. }) => {
                 names_match(r, w) && (default.is_some() || missing_symbols(symbols, written).is_empty())
             }
+            (Type::Record(_), Type::Record(_)) if !self.visits_all && !names_match(r, w) => false,
             (Type::Record(_), Type::Record(written)) => {
                 if let Some(&verdict) = self.records.get(&(reader, writer)) {
                     return verdict;

@@ -14,6 +14,8 @@ use crate::contract::{
     schema::{At, Edge, Field, Fields, Id, Node, Type},
 };
 
+pub(super) const NEW_FIELD: &str = "keep the type, and add a new field with a default for the other";
+
 /// One direction of one change.
 #[derive(Clone, Copy)]
 pub struct Change<'a> {
@@ -102,10 +104,7 @@ impl<'a> Reading<'a> {
             Some(step) => (old.place(step.old), new.place(step.new)),
             None => (old.name_place(self.change.old.top), new.name_place(self.change.new.top)),
         };
-        self.findings.push(Finding {
-            earlier: Some(earlier),
-            ..Finding::new(rule, place, message, fix).on(self.path())
-        });
+        self.findings.push(Finding::new(rule, place, message, fix).on(self.path()).after(earlier));
     }
 
     pub fn within(&mut self, step: Option<Step<'a>>, work: impl FnOnce(&mut Self)) {
@@ -125,11 +124,7 @@ impl<'a> Reading<'a> {
                     (self.reader.schema.describe(reader), self.writer.schema.describe(writer));
                 let message =
                     format!("{from} writes {} as {written}, which {by} cannot read as {wanted}", self.here());
-                return self.report(
-                    rules::TYPE_MISMATCH,
-                    message,
-                    "keep the type, and add a new field with a default for the other",
-                );
+                return self.report(rules::TYPE_MISMATCH, message, NEW_FIELD);
             }
             _ if r.name.is_some() && !self.seen.insert((reader, writer)) => return,
             _ => {}
@@ -206,10 +201,7 @@ impl<'a> Reading<'a> {
                 self.here(),
                 by.label
             );
-            let fix = self.either(
-                "keep that type in a union",
-                "keep the type, and add a new field with a default for the other",
-            );
+            let fix = self.either("keep that type in a union", NEW_FIELD);
             self.report(rules::UNION_BRANCH_MISSING, message, fix);
         }
     }

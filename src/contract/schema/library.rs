@@ -1,13 +1,19 @@
 //! Named types that a schema may use without defining them.
 
-use std::{collections::HashMap, sync::Arc};
+use std::{
+    collections::HashMap,
+    sync::{Arc, OnceLock},
+};
 
 use super::{full_name, split_name};
 use crate::contract::{
     finding::{Finding, json_of},
-    json::{Json, Value},
+    json::{Json, Value, quoted},
     source::Source,
 };
+
+/// How many names on either side of an unknown one, in alphabetical order, may be suggested for it.
+const NEIGHBOURS: usize = 16;
 
 /// A schema file that is valid JSON.
 pub struct Document<'a> {
@@ -25,6 +31,8 @@ impl<'a> Document<'a> {
 pub struct Library<'a> {
     /// Each name's definitions, in the order of their paths.
     by_name: HashMap<String, Vec<Definition<'a>>>,
+    /// Each name in lower case without its namespace, and in full. Only findings need this.
+    alphabetical: OnceLock<Vec<(String, String)>>,
 }
 
 pub(super) struct Definition<'a> {
@@ -32,6 +40,37 @@ pub(super) struct Definition<'a> {
     pub json: &'a Json<'a>,
     /// The namespace of the enclosing type.
     pub enclosing: String,
+    is_whole_file: bool,
+    essence: OnceLock<String>,
+}
+
+impl Definition<'_> {
+    pub fn is_copy_of(&self, other: &Self) -> bool {
+        let essences = || [self, other].map(|it| it.essence.get_or_init(|| essence(it.json)));
+        std::ptr::eq(self, other) || matches!(essences(), [own, theirs] if own == theirs)
+    }
+}
+
+/// A type or a field in one spelling, without docs and namespaces: a copy inside another type may leave those out.
+fn essence(json: &Json) -> String {
+    match &json.value {
+        Value::String(name) => quoted(split_name(name).1),
+        Value::Array(items) => format!("[{}]", items.iter().map(essence).collect::<String>()),
+        Value::Object(members) => {
+            let mut parts: Vec<_> = (members.iter())
+                .filter_map(|member| match &*member.name {
+                    "doc" | "namespace" => None,
+                    name @ ("name" | "type" | "items" | "values" | "fields" | "aliases") => {
+                        Some(quoted(name) + &essence(&member.json))
+                    }
+                    name => Some(quoted(name) + &member.json.normal()),
+                })
+                .collect();
+            parts.sort();
+            format!("{{{}}}", parts.concat())
+        }
+        _ => json.normal(),
+    }
 }
 
 /// The full name that `json` gives itself inside the namespace `enclosing`.
@@ -62,11 +101,26 @@ impl<'a> Library<'a> {
         for of in fields.iter().filter_map(|field| field.get("type")) {
             self.add(source, of, split_name(&name).0);
         }
-        self.by_name.entry(name).or_default().push(Definition { source, json, enclosing: enclosing.into() });
+        self.by_name.entry(name).or_default().push(Definition {
+            source,
+            json,
+            enclosing: enclosing.into(),
+            is_whole_file: source.text.trim().len() == json.span.len(),
+            essence: OnceLock::new(),
+        });
     }
 
-    pub(super) fn names(&self) -> impl Iterator<Item = &str> {
-        self.by_name.keys().map(String::as_str)
+    /// A few full names among which to look for what `word` was meant to be.
+    pub(super) fn names_like(&self, word: &str) -> impl Iterator<Item = &str> {
+        let order = |name: &str| split_name(name).1.to_lowercase();
+        let all = self.alphabetical.get_or_init(|| {
+            let mut all: Vec<_> = self.by_name.keys().map(|name| (order(name), name.clone())).collect();
+            all.sort();
+            all
+        });
+        let wanted = order(word);
+        let at = all.partition_point(|(short, _)| *short < wanted);
+        all[at.saturating_sub(NEIGHBOURS)..].iter().take(2 * NEIGHBOURS).map(|(_, full)| full.as_str())
     }
 
     /// The definitions of `name` that lie nearest to the file `user`: in it, else in the closest folder.
@@ -84,8 +138,7 @@ impl<'a> Library<'a> {
             .find(|it| !it.is_empty())
             .unwrap_or(all);
         // A file of its own outranks a copy inside another type.
-        let is_whole_file = |it: &Definition| it.source.text.trim().len() == it.json.span.len();
-        let has_own_file = near.iter().any(is_whole_file);
-        near.iter().filter(|it| is_whole_file(it) == has_own_file).collect()
+        let has_own_file = near.iter().any(|it| it.is_whole_file);
+        near.iter().filter(|it| it.is_whole_file == has_own_file).collect()
     }
 }

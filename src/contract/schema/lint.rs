@@ -8,21 +8,25 @@ use crate::contract::{finding::Finding, rules};
 impl Schema {
     /// The dotted path by which a record's field is first reached.
     pub fn path_to(&self, record: Id, field: usize) -> String {
-        let mut via: Vec<Option<(Id, Option<&str>)>> = vec![None; self.nodes.len()];
-        let mut queue = VecDeque::from([self.root.id]);
-        while let Some(id) = queue.pop_front().filter(|&id| id != record) {
+        let parents = self.parents.get_or_init(|| self.find_parents());
+        let steps = std::iter::successors(Some((record, field)), |&(id, _)| parents[id]);
+        let mut names: Vec<_> =
+            steps.filter_map(|(id, index)| Some(&*self.nodes[id].fields().get(index)?.name)).collect();
+        names.reverse();
+        names.join(".")
+    }
+
+    fn find_parents(&self) -> Vec<Option<(Id, usize)>> {
+        let (mut parents, mut queue) = (vec![None; self.nodes.len()], VecDeque::from([self.root.id]));
+        while let Some(id) = queue.pop_front() {
             for (index, edge) in self.children(id).into_iter().enumerate() {
-                if via[edge.id].is_none() && edge.id != self.root.id {
-                    via[edge.id] = Some((id, self.nodes[id].fields().get(index).map(|field| &*field.name)));
+                if parents[edge.id].is_none() && edge.id != self.root.id {
+                    parents[edge.id] = Some((id, index));
                     queue.push_back(edge.id);
                 }
             }
         }
-        let last = (record, Some(&*self.nodes[record].fields()[field].name));
-        let mut names: Vec<_> =
-            std::iter::successors(Some(last), |&(id, _)| via[id]).filter_map(|step| step.1).collect();
-        names.reverse();
-        names.join(".")
+        parents
     }
 }
 

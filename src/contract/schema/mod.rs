@@ -11,7 +11,7 @@ mod print;
 #[cfg(test)]
 mod tests;
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 pub use library::{Document, Library};
 pub use logical::{Logical, Unit};
@@ -29,7 +29,12 @@ pub type Id = usize;
 pub struct Schema {
     pub nodes: Vec<Node>,
     pub root: Edge,
+    /// Whether some type holds itself.
+    pub is_recursive: bool,
+    pub has_field_aliases: bool,
     sources: Vec<Arc<Source>>,
+    /// By node, the one from which it is first reached and its index there. Only findings need this.
+    parents: OnceLock<Vec<Option<(Id, usize)>>>,
 }
 
 /// A span of one of the schema's sources.
@@ -118,6 +123,10 @@ impl Schema {
         Place::new(&self.sources[at.source as usize], at.start as usize..at.end as usize)
     }
 
+    fn text(&self, at: At) -> &str {
+        &self.sources[at.source as usize].text[at.start as usize..at.end as usize]
+    }
+
     /// Whether a field is written exactly as one of `other`. Within records of one name it then means the same.
     pub fn is_written_alike(&self, field: &Field, other: &Self, theirs: &Field) -> bool {
         field.whole.zip(theirs.whole).is_some_and(|(own, theirs)| self.text(own) == other.text(theirs))
@@ -173,6 +182,16 @@ impl Schema {
         match &self.nodes[edge.id].kind {
             Type::Union(branches) => branches,
             _ => std::slice::from_ref(edge),
+        }
+    }
+
+    /// The types directly inside `id`, in the order written.
+    fn children(&self, id: Id) -> Vec<Edge> {
+        match &self.nodes[id].kind {
+            Type::Array(inner) | Type::Map(inner) => vec![*inner],
+            Type::Union(branches) => branches.clone(),
+            Type::Record(fields) => fields.iter().map(|field| field.of).collect(),
+            _ => Vec::new(),
         }
     }
 
@@ -267,9 +286,9 @@ impl Fields {
 
     /// The later of two fields with one name.
     fn repeated(&self) -> Option<&Field> {
-        let pairs =
+        let mut pairs =
             self.by_name.windows(2).map(|pair| (&self.list[pair[0] as usize], &self.list[pair[1] as usize]));
-        pairs.into_iter().find(|(first, second)| first.name == second.name).map(|(_, second)| second)
+        pairs.find(|(first, second)| first.name == second.name).map(|(_, second)| second)
     }
 
     /// The index of the field called `name`, which is looked for at `guess` first.

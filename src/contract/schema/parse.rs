@@ -4,7 +4,7 @@
 
 use std::{
     collections::{HashMap, HashSet},
-    sync::Arc,
+    sync::{Arc, OnceLock},
 };
 
 use super::{
@@ -25,6 +25,10 @@ use crate::contract::{
 const MAX_NAMED_TYPES: usize = 2_000;
 const MAX_FIXED_BYTES: usize = 1 << 20;
 const PRIMITIVES: [&str; 8] = ["null", "boolean", "int", "long", "float", "double", "bytes", "string"];
+/// The attributes that Avro gives a meaning.
+const OF_ANY: &[&str] = &["name", "type", "doc", "default", "aliases"];
+const OF_TYPES: &[&str] = &["items", "values", "namespace", "fields", "symbols", "size"];
+const OF_LOGICAL_TYPES: &[&str] = &["logicalType", "precision", "scale"];
 const NAME_FIX: &str = "start with a letter or `_`, and go on with ASCII letters, digits and `_`";
 
 impl Schema {
@@ -35,21 +39,27 @@ impl Schema {
         findings: &mut Vec<Finding>,
     ) -> Option<Self> {
         let nowhere = Edge { id: 0, at: At { source: 0, start: 0, end: 0 } };
-        let schema =
-            Schema { nodes: Vec::with_capacity(32), root: nowhere, sources: vec![document.source.clone()] };
+        let schema = Schema {
+            nodes: Vec::with_capacity(32),
+            root: nowhere,
+            is_recursive: false,
+            has_field_aliases: false,
+            sources: vec![document.source.clone()],
+            parents: OnceLock::new(),
+        };
         let (names, path, defaults) = Default::default();
-        let mut parser =
-            Parser { schema, library, names, path, defaults, findings, is_recursive: false, links: 0 };
+        let mut parser = Parser { schema, library, names, path, defaults, findings, links: 0 };
         parser.schema.root = parser.edge(&document.json, Scope { source: 0, namespace: "", depth: 0 })?;
-        let Parser { mut schema, defaults, is_recursive, .. } = parser;
+        let Parser { mut schema, defaults, .. } = parser;
         defaults::encode_all(&mut schema, &defaults, findings);
-        if is_recursive {
+        if schema.is_recursive {
             findings.extend(lint::endless_record(&schema));
         }
         Some(schema)
     }
 
     /// A schema that stands alone, lint aside.
+    #[cfg(test)]
     pub fn from_text(name: &str, text: &str) -> Result<Self, Box<Finding>> {
         Self::from_sources(&Source::new(name, text.into()), &[])
     }
@@ -59,9 +69,9 @@ impl Schema {
         let others = others.iter().map(Document::read).collect::<Result<Vec<_>, _>>()?;
         let mut findings = Vec::new();
         let schema = Self::parse(&Document::read(source)?, &Library::new(&others), &mut findings);
-        let is_fatal =
-            |finding: &Finding| [rules::SCHEMA_INVALID, rules::TYPE_UNKNOWN].contains(&finding.rule);
-        schema.ok_or_else(|| findings.swap_remove(findings.iter().position(is_fatal).unwrap_or(0)).into())
+        schema.ok_or_else(|| {
+            findings.swap_remove(findings.iter().position(Finding::is_fatal).unwrap_or(0)).into()
+        })
     }
 }
 
@@ -74,7 +84,6 @@ struct Parser<'a, 'f> {
     path: Vec<&'a str>,
     defaults: Vec<Written<'a>>,
     findings: &'f mut Vec<Finding>,
-    is_recursive: bool,
     /// How many references, repeated definitions and aliases have been met.
     links: usize,
 }
@@ -160,7 +169,7 @@ impl<'a> Parser<'a, '_> {
         let full = full_name(word, scope.namespace);
         match (self.names.get(&full), self.names.get(word)) {
             (Some(&(id, has_ended)), _) | (_, Some(&(id, has_ended @ true))) => {
-                self.is_recursive |= !has_ended;
+                self.schema.is_recursive |= !has_ended;
                 return Some(id);
             }
             (None, Some(_)) => {
@@ -173,7 +182,7 @@ impl<'a> Parser<'a, '_> {
         for name in [&full, word] {
             let candidates = library.nearest(name, &user);
             let Some(first) = candidates.first() else { continue };
-            if let Some(other) = candidates.iter().find(|other| !is_copy(other.json, first.json)) {
+            if let Some(other) = candidates.iter().find(|other| !other.is_copy_of(first)) {
                 let message = format!("`{name}` differs in {} and {}", first.source.path, other.source.path);
                 self.report(rules::TYPE_AMBIGUOUS, at, message, "make the copies equal, or keep only one");
             }
@@ -185,9 +194,19 @@ impl<'a> Parser<'a, '_> {
             let scope = Scope { source: source as u32, namespace: &first.enclosing, ..scope };
             return self.object(first.json, scope);
         }
-        let known = || self.names.keys().map(String::as_str).chain(library.names());
-        let meant = known().filter(|name| split_name(name).1 == split_name(word).1).min();
-        let fix = match meant.or_else(|| closest(word, PRIMITIVES.into_iter().chain(known()))) {
+        self.unknown_type(word, at);
+        None
+    }
+
+    fn unknown_type(&mut self, word: &str, at: At) {
+        let known = || self.names.keys().map(String::as_str).chain(self.library.names_like(word));
+        let namesake = |short: &str| known().filter(|name| split_name(name).1 == short).min();
+        let misspelt = |short| {
+            let meant = closest(short, PRIMITIVES.into_iter().chain(known().map(|name| split_name(name).1)))?;
+            namesake(meant).or(Some(meant))
+        };
+        let short = split_name(word).1;
+        let fix = match namesake(short).or_else(|| misspelt(short)) {
             _ if matches!(word, "array" | "map" | "record" | "enum" | "fixed") => {
                 format!("put it in an object of its own: \"type\": {{\"type\": \"{word}\", ...}}")
             }
@@ -197,12 +216,13 @@ impl<'a> Parser<'a, '_> {
             }
         };
         self.report(rules::TYPE_UNKNOWN, at, format!("there is no type `{word}`"), fix);
-        None
     }
 
     fn required(&mut self, object: &'a Json<'a>, member: &str, scope: Scope) -> Option<&'a Json<'a>> {
-        let missing = || (format!("`{member}` is missing"), format!("add \"{member}\" to this object"));
-        object.get(member).or_else(|| self.invalid(scope.at(object), missing().0, missing().1))
+        object.get(member).or_else(|| {
+            let fix = format!("add \"{member}\" to this object");
+            self.invalid(scope.at(object), format!("`{member}` is missing"), fix)
+        })
     }
 
     fn object(&mut self, json: &'a Json<'a>, scope: Scope) -> Option<Id> {
@@ -238,35 +258,25 @@ impl<'a> Parser<'a, '_> {
 
     /// Reads a type's logical type and extras.
     fn annotate(&mut self, id: Id, json: &'a Json<'a>, scope: Scope) -> Option<Id> {
-        let mut known = &[
-            "items",
-            "values",
-            "namespace",
-            "fields",
-            "symbols",
-            "size",
-            "logicalType",
-            "precision",
-            "scale",
-        ][..];
         if let Some(written) = json.get("logicalType") {
             match Logical::read(written.as_str().unwrap_or_default(), json, &self.schema.nodes[id].kind) {
                 Ok(logical) => self.schema.nodes[id].logical = Some(logical),
                 Err((rule, message, fix)) => self.report(rule, scope.at(written), message, fix),
             }
         }
-        if self.schema.nodes[id].logical.is_none() {
-            known = &known[..known.len() - 3];
-        }
+        let known: &[_] = match self.schema.nodes[id].logical {
+            Some(_) => &[OF_ANY, OF_TYPES, OF_LOGICAL_TYPES],
+            None => &[OF_ANY, OF_TYPES],
+        };
         self.schema.nodes[id].extras = self.extras(json, known, scope)?;
         Some(id)
     }
 
-    fn extras(&mut self, json: &'a Json<'a>, known: &[&str], scope: Scope) -> Option<Box<str>> {
+    fn extras(&mut self, json: &'a Json<'a>, known: &[&[&str]], scope: Scope) -> Option<Box<str>> {
         let mut extras = Vec::new();
         for (index, member) in json.members().iter().enumerate() {
             let name = &*member.name;
-            if !matches!(name, "name" | "type" | "doc" | "default" | "aliases") && !known.contains(&name) {
+            if !known.iter().any(|names| names.contains(&name)) {
                 if name != "logicalType" && strsim::osa_distance(&name.to_lowercase(), "logicaltype") <= 2 {
                     let message = format!("Avro has no attribute `{name}`, so readers ignore it");
                     self.report(
@@ -301,7 +311,8 @@ impl<'a> Parser<'a, '_> {
                 NAME_FIX,
             );
         }
-        let earlier = self.names.get(&full).map(|&(id, _)| id);
+        let (earlier, has_ended) = self.names.get(&full).copied().unzip();
+        self.schema.is_recursive |= has_ended == Some(false);
         self.links += usize::from(earlier.is_some() || json.get("aliases").is_some());
         if earlier.is_some_and(|id| self.schema.nodes[id].at == at) {
             return earlier;
@@ -427,7 +438,9 @@ impl<'a> Parser<'a, '_> {
         aliases.sort();
         aliases.dedup();
         self.links += aliases.len();
-        let (extras, whole) = (self.extras(json, &[], scope)?, (self.links == links).then(|| scope.at(json)));
+        self.schema.has_field_aliases |= !aliases.is_empty();
+        let (extras, whole) =
+            (self.extras(json, &[OF_ANY], scope)?, (self.links == links).then(|| scope.at(json)));
         Some(Field { name: name.into(), aliases, of, default, at, extras, whole })
     }
 }
@@ -449,24 +462,4 @@ fn primitive(word: &str) -> Option<Type> {
 fn is_name(name: &str) -> bool {
     name.bytes().next().is_some_and(|first| !first.is_ascii_digit())
         && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_')
-}
-
-/// Whether two definitions of one name are written alike, apart from docs and how they spell the namespace.
-fn is_copy(a: &Json, b: &Json) -> bool {
-    let matters = |name: &str| !matches!(name, "doc" | "namespace");
-    let covers =
-        |a: &Json, b: &Json| a.members().iter().all(|it| !matters(&it.name) || b.get(&it.name).is_some());
-    match (&a.value, &b.value) {
-        _ if std::ptr::eq(a, b) => true,
-        (Value::Array(a), Value::Array(b)) => {
-            a.len() == b.len() && a.iter().zip(b).all(|(a, b)| is_copy(a, b))
-        }
-        (Value::Object(members), Value::Object(_)) => {
-            let same =
-                |name: &str, json| !matters(name) || b.get(name).is_some_and(|other| is_copy(json, other));
-            covers(b, a) && members.iter().all(|member| same(&member.name, &member.json))
-        }
-        (Value::String(a), Value::String(b)) => split_name(a).1 == split_name(b).1,
-        _ => a.normal() == b.normal(),
-    }
 }

@@ -113,25 +113,11 @@ impl Schema {
         );
     }
 
-    /// The types directly inside `id`, in the order written.
-    pub(super) fn children(&self, id: Id) -> Vec<Edge> {
-        match &self.nodes[id].kind {
-            Type::Array(inner) | Type::Map(inner) => vec![*inner],
-            Type::Union(branches) => branches.clone(),
-            Type::Record(fields) => fields.iter().map(|field| field.of).collect(),
-            _ => Vec::new(),
-        }
-    }
-
     /// The file's own text, with each type from another file written out where it is first used.
     pub fn self_contained(&self) -> String {
         let mut out = String::new();
         self.splice(self.root, "", &mut vec![false; self.nodes.len()], &mut out);
         out.replace("\r\n", "\n")
-    }
-
-    pub(super) fn text(&self, at: At) -> &str {
-        &self.sources[at.source as usize].text[at.start as usize..at.end as usize]
     }
 
     fn splice(&self, edge: Edge, enclosing: &str, seen: &mut [bool], out: &mut String) {

@@ -28,6 +28,15 @@ fn a_shared_type_is_written_out_once_and_keeps_its_name_and_docs() {
 }
 
 #[test]
+fn a_cycle_is_seen_when_it_is_entered_at_a_type_defined_inside_another() {
+    let source = |name: &str, json: Value| Source::new(name, json.to_string().into());
+    let record = |name, of| json!({"type": "record", "name": name, "fields": [{"name": "f", "type": of}]});
+    let outer = source("Outer.avsc", record("Outer", record("Inner", json!(["null", "Outer"]))));
+    let user = source("v1.avsc", record("User", json!("Inner")));
+    assert!(Schema::from_sources(&user, &[outer]).unwrap().is_recursive);
+}
+
+#[test]
 fn comments_a_byte_order_mark_and_crlf_change_nothing() {
     let clean = r#"{"type": "enum", "name": "E", "doc": "see http://x/* \" //", "symbols": ["A"]}"#;
     let saved = format!("\u{feff}/* licence é\r\n */\r\n{clean} // end\r\n");

@@ -78,6 +78,23 @@ fn a_tree_edited_in_place_is_paired_by_full_name_and_only_new_findings_fail() {
 }
 
 #[test]
+fn an_old_fault_that_hides_a_schema_does_not_let_changes_to_it_pass() {
+    let project = Project::new();
+    let order = record("Order", &with("total", "\"from.a.jar.Money\""));
+    project.write("avro/Order.avsc", &order);
+    project.write("avro/Refund.avsc", &record("Refund", ID));
+    project.commit();
+    assert_eq!(project.check("avro --against HEAD"), CLEAN);
+    project.write("avro/Order.avsc", &order.replace("string", "int"));
+    for path in ["avro", "avro/Order.avsc"] {
+        assert_eq!(project.check(&format!("{path} --against HEAD")), ["TYPE_UNKNOWN Order.avsc:3 total"]);
+    }
+    project.git("checkout avro");
+    project.git("rm -q avro/Refund.avsc");
+    assert_eq!(project.check("avro --against HEAD"), ["SCHEMA_REMOVED Refund.avsc:1"]);
+}
+
+#[test]
 fn shallow_detached_and_young_checkouts_work_or_say_what_to_fetch() {
     let project = Project::new();
     project.write("svc/Order.avsc", &record("Order", ID));
@@ -87,6 +104,8 @@ fn shallow_detached_and_young_checkouts_work_or_say_what_to_fetch() {
     project.git("commit -q --allow-empty -m empty");
     project.run("schema check svc --against main").success().says("which has none");
     project.run("schema check svc --against mian").exits(2).says("check its spelling");
+    project.run("schema check svc --against a;b").exits(2).says("run `git fetch origin`");
+    project.run("schema check svc --against=").exits(2).says("--against is empty");
     project.commit();
     project.git("checkout -q -b feature");
     project.write("svc/Order.avsc", &record("Order", &with("n", "\"int\"")));
@@ -138,6 +157,20 @@ fn bump_moves_an_edit_with_its_mappings_and_examples_into_the_next_version() {
     );
     assert_eq!(project.check("--against HEAD"), CLEAN);
     project.run("schema bump").success().says("nothing to bump");
+}
+
+#[test]
+fn bump_overwrites_no_file_and_reuses_no_released_number() {
+    let project = Project::with_contract("", &[ID, &format!("{ID},\n{NOTE}")]);
+    project.commit();
+    project.git("rm -q schemas/order.placed/v2.avsc");
+    project.version(1, &format!("{ID},\n{AMOUNT}"));
+    project.write("schemas/order.placed/v3.avsc", "\"string\"");
+    project.run("schema bump").exits(2).says("v3.avsc, which is taken");
+    assert_eq!(project.read("schemas/order.placed/v3.avsc"), "\"string\"");
+    assert!(project.read("schemas/order.placed/v1.avsc").contains(AMOUNT));
+    project.git("clean -fq");
+    project.run("schema bump").success().says("created schemas/order.placed/v3.avsc");
 }
 
 #[test]

@@ -115,6 +115,64 @@ fn one_run_reports_every_fault_of_broken_files() {
 }
 
 #[test]
+fn copies_of_a_type_may_differ_in_docs_and_namespaces_but_not_in_a_default() {
+    let project = Project::new();
+    let rate = |default: &str| with("rate", &format!(r#""string", "default": "{default}""#));
+    project.write("Order.avsc", &record("shop.Order", &with("tax", "\"Tax\"")));
+    project.write("A.avsc", &record("shop.Tax", &rate("1.5")));
+    let copy =
+        |default| record("Tax", &rate(default)).replacen('{', r#"{"namespace": "shop", "doc": "", "#, 1);
+    project.write("B.avsc", &copy("1.5"));
+    assert_eq!(project.check("."), CLEAN);
+    project.write("B.avsc", &copy("2.5"));
+    assert_eq!(project.check("."), ["TYPE_AMBIGUOUS Order.avsc:3 tax"]);
+}
+
+#[test]
+fn an_unknown_type_gets_the_name_that_was_meant() {
+    let project = Project::new();
+    for index in 0..100 {
+        project.write(&format!("T{index}.avsc"), &record(&format!("com.acme.model.Kind{index}"), ID));
+    }
+    project.write("Money.avsc", &record("com.acme.common.Money", ID));
+    for (written, fix) in [
+        ("Money", "write \"com.acme.common.Money\""),
+        ("com.acme.common.Mony", "write \"com.acme.common.Money\""),
+        ("strng", "write \"string\""),
+        ("com.acme.model.Address", "define it"),
+    ] {
+        project.write("Order.avsc", &record("Order", &with("x", &format!("\"{written}\""))));
+        assert!(project.findings(".")[0]["fix"].as_str().unwrap().starts_with(fix), "{written}");
+    }
+}
+
+#[test]
+fn one_relay_refuses_two_contracts_for_a_type_that_two_relays_could_have() {
+    let project = Project::with_contract("", &[ID]);
+    project.write("schemas/staging/order.placed/event.toml", "topic = 'other'");
+    project.write("schemas/staging/order.placed/v1.avsc", &record("shop.Order", ID));
+    assert_eq!(project.check(""), CLEAN);
+    project.run("schema encode order.placed").exits(2).says("would match both");
+    project
+        .run("schema encode order.placed --schemas schemas/order.placed")
+        .exits(2)
+        .says("the folder above");
+
+    project.write("schemas/staging/other/event.toml", "topic = 'third'\nmatch = ['order.placed']");
+    project.write("schemas/staging/other/v1.avsc", &record("shop.Other", ID));
+    assert_eq!(project.check(""), ["CONTRACT_INVALID event.toml:2"]);
+}
+
+#[test]
+fn a_line_break_in_a_file_name_or_a_suggestion_starts_no_line() {
+    let project = Project::new();
+    project.write("a\n::error::b.avsc", &record("R", &with("m", "\"Currency\"")));
+    project.write("c.avsc", &record("Currency\\n::e", ID));
+    let text = project.run("schema check .").exits(1).says("write \"Currency ::e\"").stdout;
+    assert!(text.lines().all(|line| !line.trim_start().starts_with("::e")), "{text}");
+}
+
+#[test]
 fn ci_formats_carry_the_place_and_keep_names_as_text() {
     let project = Project::new();
     project.write("svc/avro/a,b.avsc", &record("R", r#"{"name": "<x>&%\n::error::forged", "type": "int"}"#));
