@@ -41,6 +41,15 @@ impl Position {
     pub fn at(lsn: Lsn) -> Self {
         Self { commit: lsn, ..Self::default() }
     }
+
+    /// `last` is the change before it in the same transaction. Positions must rise whatever the server sends, or a
+    /// row would be taken for one already published.
+    pub fn of_change(commit: Lsn, change: Lsn, last: Option<Self>) -> Self {
+        match last {
+            Some(last) if change <= last.change => Self { ordinal: last.ordinal + 1, ..last },
+            _ => Self { commit, change, ordinal: 0 },
+        }
+    }
 }
 
 /// An event's place among all that a relay has published. `recover` starts a new generation, so sequences

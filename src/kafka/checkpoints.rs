@@ -37,9 +37,9 @@ pub fn for_setup(cluster: &Cluster, has_slot: bool) -> Result<Option<Checkpoint>
 /// The last checkpoint written before this time, unless it has been compacted away. Only for statistics.
 pub fn as_of(cluster: &Cluster, millis: i64) -> Result<Option<Checkpoint>> {
     read(cluster, |cluster, topic, partitions| {
-        let later = cluster.offsets_at(topic, partitions, millis)?.into_values().find(|&offset| offset >= 0);
-        let spans = cluster.readable(topic, partitions)?.into_iter();
-        Ok(spans.map(|span| Span { to: later.map_or(span.to, |later| later.min(span.to)), ..span }).collect())
+        let whole = cluster.readable(topic, partitions)?;
+        let later = cluster.since(topic, whole.clone(), millis)?;
+        Ok(whole.into_iter().zip(later).map(|(whole, later)| Span { to: later.from, ..whole }).collect())
     })
 }
 

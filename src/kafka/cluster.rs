@@ -244,9 +244,14 @@ impl Cluster {
         Ok(spans)
     }
 
-    /// By partition, the first offset whose timestamp is at or after `millis`; negative if there is none.
-    pub fn offsets_at(&self, topic: &str, partitions: u32, millis: i64) -> Result<BTreeMap<i32, i64>> {
-        self.offsets(topic, partitions, Offset::Offset(millis.max(0)), true)
+    /// Starts each of a topic's spans at its first record whose timestamp is at or after `millis`, or else at its end.
+    pub fn since(&self, topic: &str, mut spans: Vec<Span>, millis: i64) -> Result<Vec<Span>> {
+        let starts = self.offsets(topic, spans.len() as u32, Offset::Offset(millis.max(0)), true)?;
+        for span in &mut spans {
+            let start = starts.get(&span.partition).filter(|&&start| (0..span.to).contains(&start));
+            span.from = start.copied().unwrap_or(span.to);
+        }
+        Ok(spans)
     }
 
     fn wait(&self, patience: Duration, doing: &str, mut is_done: impl FnMut() -> Result<bool>) -> Result<()> {

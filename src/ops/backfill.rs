@@ -83,12 +83,12 @@ impl Backfill<'_> {
     ) -> Result<Report> {
         let busy =
             || Error::unavailable("another process holds the slot", "stop it, then run this command again");
-        let Some(slot) = self.database.slot().await?.filter(|slot| slot.lost.is_none()) else {
+        let Some(slot) = self.database.usable_slot().await? else {
             self.database.drop_slot().await?;
             return self.run(outlet, marker, &replication.create_slot().await?.ok_or_else(busy)?).await;
         };
         let now = replication.snapshot().await?;
-        let stream = super::recover::take_slot(self.config).await?;
+        let stream = backlog::take_slot(self.config).await?;
         let (mut marks, mut router) = (Marks::default(), Router::offline(self.config, self.contracts)?);
         backlog::read(stream, now.start, None, |row, _, _| {
             marks.push((IdDigest::of(&router.identify(&row).id), Mark::Known))

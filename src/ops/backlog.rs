@@ -1,15 +1,19 @@
-//! Reads what the slot still has to send, and confirms none of it.
+//! Reads the slot's backlog for a repair, which must get past what stops the relay.
 
+use std::time::{Duration, Instant};
+
+use super::progress::Progress;
 use crate::{
-    checkpoint::Commit,
+    config::Config,
     error::{Error, Kind, Refusal, Result},
-    event::{Micros, Row, Wal},
+    event::{Micros, Row},
     position::{Lsn, Position},
-    postgres::Stream,
+    postgres::{Backlog, Entry, Replication, Stream},
     relay::decide::Replay,
 };
 
-use super::progress::Progress;
+/// A relay that starts only to refuse, or one that was just killed, holds the slot for a moment.
+const SLOT_PATIENCE: Duration = Duration::from_secs(5);
 
 /// What the stream said besides its rows.
 #[derive(Debug, Default)]
@@ -22,6 +26,22 @@ pub struct Troubles {
     pub forked: Option<Error>,
 }
 
+/// Takes the slot, which must be usable, unless a relay leads.
+pub async fn take_slot(config: &Config) -> Result<Stream> {
+    let started = Instant::now();
+    while started.elapsed() < SLOT_PATIENCE {
+        match Replication::connect(config).await?.start().await? {
+            Some(stream) => return Ok(stream),
+            None => tokio::time::sleep(Duration::from_millis(200)).await,
+        }
+    }
+    Err(Error::refused(
+        Refusal::UnsafeSetting,
+        format!("another process holds the slot `{}`", config.slot()),
+        "stop the relay and its standbys, then run this command again",
+    ))
+}
+
 /// Shows `each` every row committed before `upto`, in commit order, with its position and commit time.
 pub async fn read(
     mut stream: Stream,
@@ -30,37 +50,26 @@ pub async fn read(
     mut each: impl FnMut(Row, Position, Micros) -> Result<()>,
 ) -> Result<Troubles> {
     let (mut troubles, mut progress) = (Troubles::default(), Progress::new("reading the slot", 0));
-    let (mut open, mut last) = (None::<Commit>, None::<Position>);
-    let mut reached = Lsn(0);
-    while reached < upto {
-        let verdict = match (stream.try_next(), open) {
-            (Ok(None), _) => stream.fill().await.map(|()| None)?,
-            (Ok(Some(Wal::Begin { commit, time })), _) => {
-                let commit = Commit { lsn: commit, time };
-                (open, reached) = (Some(commit), commit.lsn);
-                replay.as_mut().map(|replay| replay.begin(commit))
-            }
-            (Ok(Some(Wal::Insert { change, row })), Some(commit)) => {
-                let same_record = last.filter(|last| (last.commit, last.change) == (commit.lsn, change));
-                let ordinal = same_record.map_or(0, |last| last.ordinal + 1);
-                each(row, *last.insert(Position { commit: commit.lsn, change, ordinal }), commit.time)?;
+    let mut backlog = Backlog::new(&mut stream, upto);
+    while let Some(entry) = backlog.next().await.transpose() {
+        let verdict = match entry {
+            Ok(Entry::Begin(commit)) => replay.as_mut().map(|replay| replay.begin(commit)),
+            Ok(Entry::Reached(lsn)) => replay.as_mut().map(|replay| replay.reach(lsn)),
+            Ok(Entry::Row { row, position, commit }) => {
+                each(row, position, commit.time)?;
                 progress.step();
-                None
+                continue;
             }
-            (Ok(Some(Wal::Commit { end: upto })), _) | (Ok(Some(Wal::Progress { upto })), None) => {
-                (open, reached) = (None, upto);
-                replay.as_mut().map(|replay| replay.reach(upto))
-            }
-            (Ok(Some(_)), _) => None,
-            (Err(error), _) if error.kind == Kind::Refused(Refusal::RowTooLarge) => {
+            Err(error) if error.kind == Kind::Refused(Refusal::RowTooLarge) => {
                 troubles.too_large.push(error);
-                stream.skip_message().map(|()| None)?
+                backlog.skip_row()?;
+                continue;
             }
-            (Err(error @ Error { kind: Kind::Refused(_), .. }), _) => {
+            Err(error @ Error { kind: Kind::Refused(_), .. }) => {
                 troubles.unreadable = Some(error);
                 break;
             }
-            (Err(error), _) => return Err(error),
+            Err(error) => return Err(error),
         };
         if let Some(Err(error)) = verdict {
             (troubles.forked, replay) = (Some(error), None);

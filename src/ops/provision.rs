@@ -5,11 +5,13 @@ use std::fmt;
 use serde::Serialize;
 
 use crate::{
+    checkpoint::Checkpoint,
     config::Config,
     contract::Contracts,
-    error::Result,
-    kafka::{Acl, NewTopic},
+    error::{Error, Result},
+    kafka::{Acl, Cluster, NewTopic, blocking},
     postgres,
+    relay::outlet::Outlet,
 };
 
 /// The relay's own topics, then those of the contracts and of `[topics]`.
@@ -23,6 +25,24 @@ pub fn topics(config: &Config, contracts: &Contracts) -> Vec<NewTopic> {
         settings: &[],
     });
     NewTopic::own(config).into_iter().chain(events).collect()
+}
+
+/// Fences, and commits a relay's first checkpoint. `expected` is the one on which the decision to do so rests.
+pub(super) async fn record_first(
+    cluster: &Cluster,
+    expected: Option<Checkpoint>,
+    first: Checkpoint,
+) -> Result<Outlet> {
+    let cluster = cluster.clone();
+    blocking(move || match Outlet::fence(&cluster, Default::default(), Default::default())? {
+        (outlet, found) if found == expected => outlet.record(&first).map(|()| outlet),
+        _ => Err(raced()),
+    })
+    .await
+}
+
+pub(super) fn raced() -> Error {
+    Error::unavailable("another `outboxd setup` of this name is at work", "run it again")
 }
 
 /// As text, a script for `psql` with the Kafka commands in comments.

@@ -9,7 +9,7 @@ use serde::Serialize;
 
 use super::{
     backfill::{self, Backfill},
-    provision,
+    provision::{self, raced, record_first},
     take_over::TakeOver,
     words::counted,
 };
@@ -103,7 +103,9 @@ impl Setup {
                     && options.settles_rows() =>
             {
                 self.backfill(options).check().await?;
-                let (outlet, found) = self.fence().await?;
+                let cluster = self.cluster.clone();
+                let (outlet, found) =
+                    blocking(move || Outlet::fence(&cluster, Default::default(), Default::default())).await?;
                 let begun = found.filter(|found| found.phase == Phase::Backfilling).ok_or_else(raced)?;
                 let report = self.backfill(options).resume(outlet, begun, replication).await?;
                 self.report.backfill = options.backfill.is_some().then_some(report);
@@ -169,11 +171,7 @@ impl Setup {
         expected: Option<Checkpoint>,
     ) -> Result<()> {
         let begun = Checkpoint::starting(source, &self.database.sighting().await?, Existing::None);
-        let ((outlet, found), marker) = (self.fence().await?, begun.clone());
-        if found != expected {
-            return Err(raced());
-        }
-        let outlet = blocking(move || outlet.record(&marker).map(|()| outlet)).await?;
+        let outlet = record_first(&self.cluster, expected, begun.clone()).await?;
         crash::point("setup_begun");
 
         // A slot that is there now was made by a setup that was killed, and its snapshot is gone.
@@ -196,11 +194,6 @@ impl Setup {
         Ok(())
     }
 
-    async fn fence(&self) -> Result<(Outlet, Option<Checkpoint>)> {
-        let cluster = self.cluster.clone();
-        blocking(move || Outlet::fence(&cluster, Default::default(), Default::default())).await
-    }
-
     fn backfill<'a>(&'a self, options: &'a Options) -> Backfill<'a> {
         let Self { config, contracts, database, cluster, .. } = self;
         Backfill { config, contracts, database, cluster, condition: options.backfill.as_deref() }
@@ -212,10 +205,6 @@ impl Setup {
             "run `outboxd setup --backfill` to publish them, or `outboxd setup --skip-existing` to leave them out",
         )
     }
-}
-
-fn raced() -> Error {
-    Error::unavailable("another `outboxd setup` of this name is at work", "run it again")
 }
 
 impl fmt::Display for Report {

@@ -97,17 +97,10 @@ fn topics(cluster: &Cluster, contracts: &Contracts, asked: Option<&str>) -> Resu
 }
 
 fn spans(cluster: &Cluster, topic: &str, partitions: u32, since: Option<Duration>) -> Result<Vec<Span>> {
-    let mut spans = cluster.settled(topic, partitions)?;
-    if let Some(since) = since {
-        let millis =
-            jiff::Timestamp::now().as_millisecond().saturating_sub_unsigned(since.as_millis() as u64);
-        let offsets = cluster.offsets_at(topic, partitions, millis)?;
-        for span in &mut spans {
-            span.from =
-                offsets.get(&span.partition).copied().filter(|&offset| offset >= 0).unwrap_or(span.to);
-        }
-    }
-    Ok(spans)
+    let spans = cluster.settled(topic, partitions)?;
+    let Some(since) = since else { return Ok(spans) };
+    let millis = jiff::Timestamp::now().as_millisecond().saturating_sub_unsigned(since.as_millis() as u64);
+    cluster.since(topic, spans, millis)
 }
 
 #[derive(Serialize)]

@@ -1,6 +1,6 @@
 //! The ordinary connection, for everything but the stream.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use tokio::sync::OnceCell;
 use tokio_postgres::Statement;
@@ -10,15 +10,9 @@ use super::{
     failure::{from_client, lost},
     messages,
     session::{Mode, Session, only, text_rows},
-    slot,
     table::{Table, literal},
 };
-use crate::{
-    config::Config,
-    error::Result,
-    event::Column,
-    source::{Sighting, Slot},
-};
+use crate::{config::Config, error::Result, event::Column, source::Sighting};
 
 pub struct Database {
     pub(super) session: Session,
@@ -44,11 +38,6 @@ impl Database {
     /// Resolves when the connection has ended. A fast shutdown ends it first, and then waits for the stream.
     pub async fn closed(&self) {
         self.session.closed().await;
-    }
-
-    /// A slot of this name that belongs to something else is refused.
-    pub async fn slot(&self) -> Result<Option<Slot>> {
-        slot::read(&self.session, &self.config.slot()).await
     }
 
     pub async fn sighting(&self) -> Result<Sighting> {
@@ -89,14 +78,16 @@ impl Database {
         Ok(only(text_rows(answer.map_err(from_client)?))?.is_true(0))
     }
 
-    /// Says whether there was one. Fails while a relay holds it.
-    pub async fn drop_slot(&self) -> Result<bool> {
-        let exists = self.slot().await?.is_some();
-        if exists {
-            let sql = format!("select pg_drop_replication_slot({})", literal(&self.config.slot()));
-            self.session.rows(&sql).await?;
+    /// Waits until no other `setup` or `recover` of this slot is at work.
+    pub async fn lock_setup(&self) -> Result<()> {
+        let mut has_said = false;
+        while !self.try_lock_setup().await? {
+            if !std::mem::replace(&mut has_said, true) {
+                tracing::info!("waiting for another `outboxd setup` or `outboxd recover` to end");
+            }
+            tokio::time::sleep(Duration::from_millis(200)).await;
         }
-        Ok(exists)
+        Ok(())
     }
 
     /// Takes the lock that lets one `setup` of this slot run at a time. It is held until the connection ends.

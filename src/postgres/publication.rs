@@ -94,10 +94,13 @@ impl Database {
         Ok(statements)
     }
 
+    pub async fn has_publication(&self) -> Result<bool> {
+        self.session.is_true(&format!("select {}", exists_sql(&self.config.publication()))).await
+    }
+
     /// Says whether there was one.
     pub async fn drop_publication(&self) -> Result<bool> {
-        let name = self.config.publication();
-        let exists = self.session.is_true(&format!("select {}", exists_sql(&name))).await?;
+        let (name, exists) = (self.config.publication(), self.has_publication().await?);
         self.session.rows(&format!("drop publication if exists {}", identifier(&name))).await?;
         Ok(exists)
     }
@@ -105,7 +108,7 @@ impl Database {
     async fn publication_flaws(&self) -> Result<Vec<Flaw>> {
         let (table, name) = (&self.table, self.config.publication());
         if !self.config.outbox.has_table() {
-            let exists = self.session.is_true(&format!("select {}", exists_sql(&name))).await?;
+            let exists = self.has_publication().await?;
             return Ok(Vec::from_iter((!exists).then(|| self.missing_publication())));
         }
         let sql = format!(

@@ -17,8 +17,8 @@ use super::{
 use crate::{config::Config, error::Result, position::Lsn, source::Server};
 
 pub struct Replication {
-    pub(super) session: Session,
-    pub(super) config: Config,
+    session: Session,
+    config: Config,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -67,7 +67,20 @@ impl Replication {
         self.export(&command).await
     }
 
-    pub(super) async fn export(&mut self, command: &str) -> Result<Option<NewSlot>> {
+    /// A snapshot and the place in the WAL that it stands for. Waits for the write transactions that are open.
+    /// Takes one of the server's slots until this connection ends.
+    pub async fn snapshot(&mut self) -> Result<NewSlot> {
+        let name = self.temporary_name();
+        let command =
+            format!("CREATE_REPLICATION_SLOT {name} TEMPORARY LOGICAL pgoutput (SNAPSHOT 'export')");
+        self.export(&command).await?.ok_or_else(|| lost(format!("the slot `{name}` exists already")))
+    }
+
+    fn temporary_name(&self) -> String {
+        format!("outboxd_temporary_{}", self.session.pid)
+    }
+
+    async fn export(&mut self, command: &str) -> Result<Option<NewSlot>> {
         match self.session.patiently(self.session.client.simple_query(command)).await? {
             Err(error) if error.code() == Some(&SqlState::DUPLICATE_OBJECT) => Ok(None),
             answer => {
@@ -90,9 +103,10 @@ impl Replication {
         self.stream(&name, Lsn(0)).await
     }
 
-    /// Streams from `from` on a temporary copy of the slot, which leaves the slot itself alone.
-    pub(super) async fn start_copy(self, from: Lsn) -> Result<Stream> {
-        let copy = format!("outboxd_peek_{}", self.session.pid);
+    /// Streams on a temporary copy of the slot, which a running relay does not notice. It starts where the slot
+    /// stands, or at `from` if that is later.
+    pub async fn start_on_copy(self, from: Lsn) -> Result<Stream> {
+        let copy = self.temporary_name();
         let names = [&self.config.slot(), &copy].map(|name| literal(name)).join(", ");
         self.session.rows(&format!("select pg_copy_logical_replication_slot({names}, true)")).await?;
         self.stream(&copy, from).await?.ok_or_else(|| lost("another process took the copy of the slot"))

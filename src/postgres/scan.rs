@@ -51,11 +51,7 @@ pub struct Scan {
 }
 
 impl Database {
-    /// Ordered. Once this returns, the snapshot's exporter may move on.
-    pub async fn scan(&self, snapshot: Option<&str>, condition: Option<&str>) -> Result<Scan> {
-        self.select(Selection { snapshot, condition, ordered: true, ..Selection::default() }).await
-    }
-
+    /// Once this returns, the snapshot's exporter may move on.
     pub async fn select(&self, selection: Selection<'_>) -> Result<Scan> {
         let session = self.another_session().await?;
         if !self.config.outbox.has_table() {
@@ -195,6 +191,11 @@ impl Database {
             format!("{} in ({})", identifier(column), values.join(", "))
         });
         tests.chain(["true".into()]).collect::<Vec<_>>().join(" and ")
+    }
+
+    /// Whether rows can be chosen by their time.
+    pub async fn has_created_at(&self) -> Result<bool> {
+        Ok(self.table_columns().await?.is_some_and(|columns| self.created_at_sql(&columns).is_ok()))
     }
 
     pub(super) fn created_at_sql(&self, columns: &[Column]) -> Result<String> {

@@ -45,7 +45,7 @@ async fn watch(config: &Config, metrics: &Metrics) -> Result<std::convert::Infal
     let database = Database::connect(config).await?;
     let (mut lag, mut search) = (Lag::default(), Search::default());
     loop {
-        let slot = database.slot().await?.filter(|slot| slot.lost.is_none());
+        let slot = database.usable_slot().await?;
         let seen = database.sighting().await?;
         metrics.postgres_up.set(1);
         metrics.slot_lost.set(slot.is_none().into());

@@ -85,9 +85,9 @@ impl Survey {
         let mut replication = Replication::connect(&self.config).await?;
         let server = replication.server().await?;
         self.read_table(database, None).await?;
-        let stream = match database.slot().await? {
-            Some(slot) if slot.lost.is_none() => Some(replication.start_on_copy().await?),
-            _ => None,
+        let stream = match database.usable_slot().await? {
+            Some(_) => Some(replication.start_on_copy(Lsn(0)).await?),
+            None => None,
         };
         let mut baseline = Baseline::read(database, cluster, &server, checkpoints::latest).await?;
         let troubles = match stream {

@@ -58,11 +58,7 @@ pub(super) fn read(
         let mut shelf = shelf(info, &reader, &spans, baseline.now)?;
         shelf.partitions = baseline.checkpoint.partitions.get(name).copied().unwrap_or(info.partitions);
         if let Some(since) = since {
-            let starts =
-                cluster.offsets_at(name, info.partitions, since.saturating_sub(CLOCK_MARGIN) / 1000)?;
-            for span in &mut spans {
-                span.from = starts.get(&span.partition).copied().filter(|&from| from >= 0).unwrap_or(span.to);
-            }
+            spans = cluster.since(name, spans, since.saturating_sub(CLOCK_MARGIN) / 1000)?;
         }
         let offsets = spans.iter().map(|span| (span.to - span.from).max(0) as u64).sum();
         let mut progress = Progress::new(format!("reading {name}"), offsets);

@@ -7,15 +7,12 @@
 
 mod report;
 
-use std::{
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::{sync::Arc, time::Duration};
 
 pub use report::Report;
 
 use super::{
-    backlog::Troubles,
+    backlog::{Troubles, take_slot},
     compare::{Baseline, Comparison, Scope, Survey, Verdict},
     progress::Progress,
     send::{Picks, Sender},
@@ -30,15 +27,13 @@ use crate::{
     event::{Micros, Route, Row},
     held::{decode_row, encode_row},
     kafka::{Cluster, NewTopic, blocking, checkpoints},
-    postgres::{Database, Replication, Selection, Stream},
+    postgres::{Database, Replication, Selection},
     preflight,
     relay::outlet::Outlet,
     source::Server,
     spill::Spool,
 };
 
-/// A relay that starts only to refuse, or one that was just killed, holds the slot for a moment.
-const SLOT_PATIENCE: Duration = Duration::from_secs(5);
 /// Longer than a leader on a database with any activity goes without a checkpoint.
 const LEADER_SILENCE: Duration = Duration::from_secs(3);
 
@@ -69,27 +64,14 @@ pub async fn recover(config: Config, options: Options) -> Result<Report> {
     let config = Arc::new(config);
     let (contracts, cluster) = (Contracts::load(&config)?, Cluster::new(&config)?);
     let database = Database::connect(&config).await?;
+    if options.act {
+        database.lock_setup().await?;
+    }
     preflight::server(&database).await?;
     preflight::columns(&config, &contracts, &database).await?;
     let survey = Survey::new(&config, &contracts, options.scope.clone())?;
     let recovery = Recovery { config, contracts, database, cluster, options };
     if recovery.options.act { recovery.act(survey).await } else { recovery.plan(survey).await }
-}
-
-/// Takes the slot, which must be usable, unless a relay leads.
-pub(super) async fn take_slot(config: &Config) -> Result<Stream> {
-    let started = Instant::now();
-    while started.elapsed() < SLOT_PATIENCE {
-        match Replication::connect(config).await?.start().await? {
-            Some(stream) => return Ok(stream),
-            None => tokio::time::sleep(Duration::from_millis(200)).await,
-        }
-    }
-    Err(Error::refused(
-        Refusal::UnsafeSetting,
-        format!("another process holds the slot `{}`", config.slot()),
-        "stop the relay and its standbys, then run this command again",
-    ))
 }
 
 /// On a clone, fencing would depose the real database's relay. Blocks.
@@ -132,12 +114,11 @@ impl Recovery {
 
     async fn act(&self, mut survey: Survey) -> Result<Report> {
         let (config, database) = (&self.config, &self.database);
-        database.lock_setup().await?;
         let router = Router::new(config, &self.contracts).await?;
         let steps = self.steps().await?;
-        let stream = match database.slot().await? {
-            Some(slot) if slot.lost.is_none() => Some(take_slot(config).await?),
-            _ => None,
+        let stream = match database.usable_slot().await? {
+            Some(_) => Some(take_slot(config).await?),
+            None => None,
         };
         let mut replication = Replication::connect(config).await?;
         let server = replication.server().await?;

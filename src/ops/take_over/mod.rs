@@ -3,8 +3,8 @@
 //! - The slot is held from before the offset is read until the checkpoint has committed, so Debezium cannot move.
 //! - Nothing is confirmed and the one checkpoint is the last step, so a killed take-over can simply be run again.
 
-mod backlog;
 mod connector;
+mod evidence;
 mod offset;
 
 use std::{
@@ -13,9 +13,10 @@ use std::{
     time::{Duration, Instant},
 };
 
-use backlog::{Backlog, Written};
 pub use connector::Connector;
+use evidence::{Evidence, Written};
 
+use super::provision::record_first;
 use crate::{
     batch::TopicState,
     checkpoint::{Checkpoint, Existing, Phase, Source, Start},
@@ -23,12 +24,12 @@ use crate::{
     contract::Router,
     crash,
     error::{Error, Refusal, Result},
-    event::{Key, Micros, Origin, Record, Route, Wal},
+    event::{Key, Micros, Origin, Record, Route},
     kafka::{Cluster, Reader, Span, blocking},
     position::Lsn,
-    postgres::{Database, Replication, Stream},
+    postgres::{Backlog, Database, Entry, Replication, Stream},
     preflight,
-    relay::{decide::Topics, outlet::Outlet},
+    relay::decide::Topics,
     report::Finding,
 };
 
@@ -79,12 +80,12 @@ impl TakeOver {
                 "resume the connector, let it publish an event, and stop it again",
             ));
         }
-        let mut backlog = Backlog::new(offset, slot);
-        let topics = read_slot(&mut stream, sighting.wal_end, router, cluster, &mut backlog).await?;
+        let mut evidence = Evidence::new(offset, slot);
+        let topics = read_slot(&mut stream, sighting.wal_end, router, cluster, &mut evidence).await?;
         let cluster = cluster.clone();
-        let backlog =
-            blocking(move || read_topics(&cluster, &topics, &mut backlog).map(|()| backlog)).await?;
-        let handover = backlog.conclude(sighting.wal_end, self.assume_published)?;
+        let evidence =
+            blocking(move || read_topics(&cluster, &topics, &mut evidence).map(|()| evidence)).await?;
+        let handover = evidence.conclude(sighting.wal_end, self.assume_published)?;
         let clock = handover.clock.unwrap_or(sighting.now);
         let checkpoint = Checkpoint {
             phase: Phase::Streaming,
@@ -100,14 +101,9 @@ impl TakeOver {
 impl Proof {
     /// Commits the first checkpoint, and says where it is. `expected` is what the checkpoint topic held before.
     pub async fn adopt(self, cluster: &Cluster, expected: Option<Checkpoint>) -> Result<Lsn> {
-        let (cluster, checkpoint) = (cluster.clone(), self.checkpoint);
-        let at = checkpoint.next.commit;
+        let at = self.checkpoint.next.commit;
         crash::point("take_over_proved");
-        blocking(move || match Outlet::fence(&cluster, Default::default(), Default::default())? {
-            (outlet, found) if found == expected => outlet.record(&checkpoint),
-            _ => Err(Error::unavailable("another `outboxd setup` of this name is at work", "run it again")),
-        })
-        .await?;
+        record_first(cluster, expected, self.checkpoint).await?;
         crash::point("take_over_recorded");
         self.stream.close().await;
         Ok(at)
@@ -117,7 +113,7 @@ impl Proof {
 async fn hold_slot(config: &Config, database: &Database, patience: Duration) -> Result<(Stream, Lsn)> {
     let (name, started) = (config.slot(), Instant::now());
     loop {
-        let slot = database.slot().await?.filter(|slot| slot.lost.is_none()).ok_or_else(|| {
+        let slot = database.usable_slot().await?.ok_or_else(|| {
             unproved(
                 format!("there is no usable slot `{name}` to take over"),
                 "set `postgres.slot` to the connector's `slot.name`, and check `postgres.url`",
@@ -145,53 +141,45 @@ async fn read_slot(
     wal_end: Lsn,
     mut router: Router,
     cluster: &Cluster,
-    backlog: &mut Backlog,
+    evidence: &mut Evidence,
 ) -> Result<BTreeMap<String, u32>> {
     let config = cluster.config();
     let mut topics = Topics::new(config.kafka.partitioner, config.partition_counts());
-    let (mut record, mut existing, mut open) = (Record::default(), BTreeMap::new(), None);
-    while !backlog.is_full() {
-        match stream.try_next()? {
-            None => stream.fill().await?,
-            Some(Wal::Begin { commit: upto, .. } | Wal::Progress { upto })
-                if open.is_none() && upto >= wal_end =>
-            {
-                break;
-            }
-            Some(Wal::Progress { .. }) => {}
-            Some(Wal::Commit { .. }) => open = None,
-            Some(Wal::Begin { commit, time }) => {
-                open = Some(time);
-                backlog.begin(commit, time);
-            }
-            Some(Wal::Insert { change, row }) => {
-                let origin = Origin { sequence: Default::default(), commit_time: open.unwrap_or_default() };
-                let routed = router.route(&row, origin, &mut record);
-                if routed == Ok(true) && topics.place(&record, 0).is_none() {
-                    let (cluster, name) = (cluster.clone(), record.topic.clone());
-                    let state = blocking(move || cluster.describe_one(&name)).await?;
-                    topics.learn(&record.topic, &state, &mut BTreeMap::new());
-                    match state {
-                        TopicState::Missing => {}
-                        TopicState::Ready(info) if info.can_read != Some(false) => {
-                            existing.insert(record.topic.clone(), info.partitions);
-                        }
-                        TopicState::Ready(_) | TopicState::Forbidden => {
-                            return Err(unreadable(&record.topic));
-                        }
-                    }
+    let (mut record, mut existing) = (Record::default(), BTreeMap::new());
+    let mut backlog = Backlog::new(stream, wal_end);
+    while !evidence.is_full()
+        && let Some(entry) = backlog.next().await?
+    {
+        if let Entry::Begin(commit) = entry {
+            evidence.begin(commit.lsn, commit.time);
+        }
+        let Entry::Row { row, position, commit } = entry else { continue };
+        let origin = Origin { sequence: Default::default(), commit_time: commit.time };
+        let is_held = match router.route(&row, origin, &mut record) {
+            Ok(false) => continue,
+            routed => routed.is_err(),
+        };
+        if !is_held && topics.place(&record, 0).is_none() {
+            let (cluster, name) = (cluster.clone(), record.topic.clone());
+            let state = blocking(move || cluster.describe_one(&name)).await?;
+            topics.learn(&record.topic, &state, &mut BTreeMap::new());
+            match state {
+                TopicState::Missing => {}
+                TopicState::Ready(info) if info.can_read != Some(false) => {
+                    existing.insert(record.topic.clone(), info.partitions);
                 }
-                let identity = router.identify(&row);
-                let event = Written {
-                    id: &identity.id,
-                    key: if let Key::Bytes(key) = &identity.key { Some(key) } else { None },
-                    place: routed.as_ref().ok().and_then(|_| topics.place(&record, 0)?.ok()),
-                    value: record.value.get(),
-                    headers: mapped_headers(config, record.headers.iter()),
-                };
-                backlog.insert(change, (routed != Ok(false)).then_some(event));
+                TopicState::Ready(_) | TopicState::Forbidden => return Err(unreadable(&record.topic)),
             }
         }
+        let identity = router.identify(&row);
+        let event = Written {
+            id: &identity.id,
+            key: if let Key::Bytes(key) = &identity.key { Some(key) } else { None },
+            place: if is_held { None } else { topics.place(&record, 0).and_then(Result::ok) },
+            value: record.value.get(),
+            headers: mapped_headers(config, record.headers.iter()),
+        };
+        evidence.insert(position, event);
     }
     Ok(existing)
 }
@@ -203,29 +191,29 @@ fn unreadable(topic: &str) -> Error {
     )
 }
 
-/// Shows the backlog the end of each topic: by count, as `table.field.event.timestamp` lets records bear any time,
+/// Adds the end of each topic: by count, as `table.field.event.timestamp` lets records bear any time,
 /// and by time, as other services may write there too.
-fn read_topics(cluster: &Cluster, topics: &BTreeMap<String, u32>, backlog: &mut Backlog) -> Result<()> {
+fn read_topics(cluster: &Cluster, topics: &BTreeMap<String, u32>, evidence: &mut Evidence) -> Result<()> {
     let config = cluster.config();
     for (topic, &partitions) in topics {
-        let (rows, since) = backlog.extent(topic);
+        let (rows, since) = evidence.extent(topic);
         // Each record may be followed by a transaction's marker, and have an aborted copy.
         let count = 4 * rows as i64;
-        let by_time = cluster.offsets_at(topic, partitions, (since - CLOCK_SKEW) / 1000)?;
-        let end_of = |span: Span| {
-            let recent =
-                by_time.get(&span.partition).copied().filter(|&offset| offset >= 0).unwrap_or(span.to);
-            Span { from: span.from.max(recent.min(span.to - count)), ..span }
+        let whole = cluster.settled(topic, partitions)?;
+        let recent = cluster.since(topic, whole.clone(), (since - CLOCK_SKEW) / 1000)?;
+        let end_of = |(whole, recent): (Span, Span)| Span {
+            from: recent.from.min(whole.to - count).max(whole.from),
+            ..whole
         };
         let reader = Reader::new(config, topic)?;
-        reader.seek(&cluster.settled(topic, partitions)?.into_iter().map(end_of).collect::<Vec<_>>())?;
+        reader.seek(&whole.into_iter().zip(recent).map(end_of).collect::<Vec<_>>())?;
         let topic: Arc<str> = topic.as_str().into();
         while let Some(message) = reader.next()? {
             let Some(id) = message.header("id") else { continue };
             let headers =
                 mapped_headers(config, message.headers().map(|(name, value)| (name.as_bytes(), value)));
             let place = Some((topic.clone(), message.partition()));
-            backlog.found(Written { id, key: message.key(), place, value: message.value(), headers });
+            evidence.found(Written { id, key: message.key(), place, value: message.value(), headers });
         }
     }
     Ok(())

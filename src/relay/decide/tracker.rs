@@ -97,11 +97,7 @@ impl<R: Route> Tracker<R> {
 
     fn insert(&mut self, change: Lsn, row: &Row) -> Result<Option<String>> {
         let (packer, Some(open)) = (&mut self.packer, &mut self.open) else { return Ok(None) };
-        // Positions must rise whatever the server sends, or a row would be taken for one already published.
-        let position = match open.last {
-            Some(last) if change <= last.change => Position { ordinal: last.ordinal + 1, ..last },
-            _ => Position { commit: open.commit.lsn, change, ordinal: 0 },
-        };
+        let position = Position::of_change(open.commit.lsn, change, open.last);
         let sequence = Sequence { generation: packer.checkpoint.generation, position };
         let origin = Origin { sequence, commit_time: open.commit.time };
         if position >= packer.checkpoint.next {

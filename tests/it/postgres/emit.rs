@@ -6,7 +6,7 @@ use outboxd::{
 };
 use testbed::{Postgres, Sql};
 
-use super::{Shop, column, config, race, scanned, start, transaction};
+use super::{Shop, column, config, race, scan, scanned, start, transaction};
 
 const OUTBOX_SQL: &str = include_str!("../../../sql/outbox.sql");
 const ID: &str = "00000000-0000-4000-8000-000000000001";
@@ -112,7 +112,7 @@ async fn the_printed_sql_is_all_that_an_unprivileged_relay_and_application_need(
     sql.execute(&format!("set role app; {emit} {emit}"));
     let (rows, _) = transaction(&mut start(&config).await.unwrap().unwrap()).await;
     assert_eq!(column(&rows, "id"), [ID]);
-    assert_eq!(scanned(database.scan(None, None).await).await, rows);
+    assert_eq!(scanned(scan(&database, None, None).await).await, rows);
     database.sighting().await.unwrap();
 }
 

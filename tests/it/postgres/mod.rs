@@ -17,7 +17,7 @@ use outboxd::{
     error::{Error, Result},
     event::{Row, Wal},
     position::Lsn,
-    postgres::{Database, Replication, Scan, Stream},
+    postgres::{Database, Replication, Scan, Selection, Stream},
 };
 use testbed::{PATIENCE, Postgres, Sql};
 
@@ -101,6 +101,10 @@ async fn failure(stream: &mut Stream) -> Error {
         }
     })
     .await
+}
+
+async fn scan(database: &Database, snapshot: Option<&str>, condition: Option<&str>) -> Result<Scan> {
+    database.select(Selection { snapshot, condition, ordered: true, ..Selection::default() }).await
 }
 
 async fn scanned(scan: Result<Scan>) -> Vec<Row> {

@@ -5,7 +5,7 @@ use outboxd::{
     postgres::{Replication, Selection},
 };
 
-use super::{Shop, column, scanned, transaction};
+use super::{Shop, column, scan, scanned, transaction};
 
 #[tokio::test]
 async fn a_row_reads_the_same_from_the_table_as_from_the_wal_whatever_the_database_sets() {
@@ -35,7 +35,7 @@ async fn a_row_reads_the_same_from_the_table_as_from_the_wal_whatever_the_databa
     use ColumnKind::*;
     let kinds: Vec<_> = rows[0].columns().iter().map(|column| column.kind).collect();
     assert_eq!(kinds, [Number, Json, Bytea, Bool, Timestamptz, Timestamp, Number, Text, Text, Text]);
-    assert_eq!(scanned(shop.database.scan(None, None).await).await, rows);
+    assert_eq!(scanned(scan(&shop.database, None, None).await).await, rows);
     assert_eq!(shop.database.table_columns().await.unwrap().as_ref(), Some(rows[0].columns()));
 }
 
@@ -47,9 +47,9 @@ async fn the_slots_snapshot_and_its_stream_share_no_row_and_miss_none() {
     let mut replication = Replication::connect(&shop.config).await.unwrap();
     let slot = replication.create_slot().await.unwrap().unwrap();
     shop.emit("after");
-    let scan = shop.database.scan(Some(&slot.snapshot), None).await;
+    let before = scan(&shop.database, Some(&slot.snapshot), None).await;
     let mut stream = replication.start().await.unwrap().unwrap();
-    assert_eq!(column(&scanned(scan).await, "key"), ["before"]);
+    assert_eq!(column(&scanned(before).await, "key"), ["before"]);
     assert_eq!(column(&transaction(&mut stream).await.0, "key"), ["after"]);
     assert_eq!(shop.database.has_rows().await, Ok(true));
 }
@@ -74,9 +74,9 @@ async fn rows_are_chosen_by_time_id_or_a_condition_that_cannot_write() {
         assert_eq!(column(&scanned(shop.database.select(selection).await).await, "key").join(" "), keys);
     }
     for faulty in ["sent is null", "true); commit; delete from outbox.events where (true"] {
-        assert_eq!(shop.database.scan(None, Some(faulty)).await.err().unwrap().exit_code(), 2);
+        assert_eq!(scan(&shop.database, None, Some(faulty)).await.err().unwrap().exit_code(), 2);
     }
-    let mut writing = shop.database.scan(None, Some("outbox.emit('t', 'k', '1') is null")).await.unwrap();
+    let mut writing = scan(&shop.database, None, Some("outbox.emit('t', 'k', '1') is null")).await.unwrap();
     assert!(writing.next().await.unwrap_err().message.contains("read-only"));
     assert_eq!(shop.sql.value("select count(*) from outbox.events"), "4");
 }

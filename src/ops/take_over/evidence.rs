@@ -46,7 +46,7 @@ struct Digest {
     headers: u32,
 }
 
-struct Entry {
+struct Candidate {
     position: Position,
     /// No transaction up to this row's committed later.
     clock: Micros,
@@ -55,15 +55,14 @@ struct Entry {
     has_other_key: bool,
 }
 
-pub struct Backlog {
+pub struct Evidence {
     offset: Offset,
     slot: Lsn,
     /// What the offset alone proves: every row before this is published.
     bound: Position,
     has_met_offset: bool,
-    last: Position,
     clock: Micros,
-    rows: VecDeque<Entry>,
+    rows: VecDeque<Candidate>,
     by_id: HashMap<u64, usize>,
     hasher: RandomState,
     /// Connect's schema around a key that differs from ours.
@@ -80,18 +79,17 @@ pub struct Handover {
     pub findings: Vec<Finding>,
 }
 
-impl Backlog {
+impl Evidence {
     pub fn new(offset: Option<Offset>, slot: Lsn) -> Self {
         let offset = offset.unwrap_or_default();
         let (rows, by_id, hasher, key_schema, moved, differences) = Default::default();
-        let (bound, last) = (Position::at(offset.settled), Position::default());
+        let bound = Position::at(offset.settled);
         let has_met_offset = offset.within.is_none();
         Self {
             offset,
             slot,
             bound,
             has_met_offset,
-            last,
             clock: 0,
             rows,
             by_id,
@@ -103,7 +101,7 @@ impl Backlog {
     }
 
     pub fn begin(&mut self, commit: Lsn, time: Micros) {
-        (self.last, self.clock) = (Position::at(commit), self.clock.max(time));
+        self.clock = self.clock.max(time);
         // A row's offset does not say where its own transaction commits, but it does say when.
         if let Some(within) = self.offset.within.filter(|_| !self.has_met_offset)
             && within.commit_time == time
@@ -114,14 +112,10 @@ impl Backlog {
         }
     }
 
-    /// Every insert into the table counts for the position; `event` is `None` for one that is no event.
-    pub fn insert(&mut self, change: Lsn, event: Option<Written<impl Hash>>) {
-        let ordinal = if self.last.change == change { self.last.ordinal + 1 } else { 0 };
-        self.last = Position { change, ordinal, ..self.last };
-        let Some(event) = event else { return };
+    pub fn insert(&mut self, position: Position, event: Written<impl Hash>) {
         let digest = self.digest(event);
-        self.rows.push_back(Entry {
-            position: self.last,
+        self.rows.push_back(Candidate {
+            position,
             clock: self.clock,
             digest,
             is_found: false,
@@ -243,7 +237,7 @@ impl Backlog {
                 format!("let the connector publish an event, and stop it again; or, {ASSUME}"),
             ));
         }
-        let after = |row: &Entry| Position { ordinal: row.position.ordinal + 1, ..row.position };
+        let after = |row: &Candidate| Position { ordinal: row.position.ordinal + 1, ..row.position };
         let last = self.rows.range(..published).next_back().map(after);
         // The offset's own count of rows is not relied on beyond the rows that were seen.
         let next = Position::at(self.bound.commit.max(self.slot)).max(last.unwrap_or_default());
@@ -255,9 +249,9 @@ impl Backlog {
     }
 
     /// Why the rows before the offset may not all have been published.
-    fn doubt(&self, witness: Option<&Entry>) -> Option<String> {
+    fn doubt(&self, witness: Option<&Candidate>) -> Option<String> {
         let ends_on_a_row = self.offset.within.is_some_and(|within| within.rows > 0);
-        let is_at_offset = |row: &Entry| {
+        let is_at_offset = |row: &Candidate| {
             (row.position.commit, row.position.change) == (self.bound.commit, self.bound.change)
         };
         Some(if self.offset == Offset::default() {
@@ -300,6 +294,11 @@ mod tests {
     const ROWS: [(u64, u64); 7] =
         [(100, 50), (200, 40), (200, 40), (200, 40), (200, 60), (300, 30), (300, 70)];
 
+    fn position(index: usize) -> Position {
+        let ordinal = ROWS[..index].iter().filter(|&&row| row == ROWS[index]).count() as u16;
+        Position { commit: Lsn(ROWS[index].0), change: Lsn(ROWS[index].1), ordinal }
+    }
+
     fn written(id: &str) -> Written<'_, ()> {
         Written { id, key: Some(b"k"), place: Some(("t".into(), 0)), value: None, headers: () }
     }
@@ -309,26 +308,20 @@ mod tests {
         Some(Offset { settled: Lsn(commit_time as u64 - 99), within: Some(within), transaction: None })
     }
 
-    fn backlog(offset: Option<Offset>, slot: u64) -> Backlog {
-        let mut backlog = Backlog::new(offset, Lsn(slot));
-        for (index, &(commit, change)) in ROWS.iter().enumerate().filter(|(_, row)| row.0 >= slot) {
-            if backlog.last.commit != Lsn(commit) {
-                backlog.begin(Lsn(commit), commit as i64);
-            }
-            backlog.insert(Lsn(change), Some(written(&index.to_string())));
+    fn evidence(offset: Option<Offset>, slot: u64) -> Evidence {
+        let mut evidence = Evidence::new(offset, Lsn(slot));
+        for (index, &(commit, _)) in ROWS.iter().enumerate().filter(|(_, row)| row.0 >= slot) {
+            evidence.begin(Lsn(commit), commit as i64);
+            evidence.insert(position(index), written(&index.to_string()));
         }
-        backlog
+        evidence
     }
 
     /// How many of [`ROWS`] the relay will skip.
     fn skipped(offset: Option<Offset>, slot: u64, in_kafka: &str, assume: bool) -> Result<usize, String> {
-        let mut backlog = backlog(offset, slot);
-        in_kafka.chars().for_each(|id| backlog.found(written(&id.to_string())));
-        let next = backlog.conclude(Lsn(400), assume).map_err(|error| error.message)?.next;
-        let position = |index: usize| {
-            let ordinal = ROWS[..index].iter().filter(|&&row| row == ROWS[index]).count() as u16;
-            Position { commit: Lsn(ROWS[index].0), change: Lsn(ROWS[index].1), ordinal }
-        };
+        let mut evidence = evidence(offset, slot);
+        in_kafka.chars().for_each(|id| evidence.found(written(&id.to_string())));
+        let next = evidence.conclude(Lsn(400), assume).map_err(|error| error.message)?.next;
         Ok((0..ROWS.len()).filter(|&index| position(index) < next).count())
     }
 
@@ -377,9 +370,9 @@ mod tests {
     #[test]
     fn a_key_that_would_move_is_refused_and_another_value_is_reported() {
         let conclude = |record| {
-            let mut backlog = backlog(at_row(100, 50, 1), 1);
-            backlog.found(record);
-            backlog.conclude(Lsn(400), true)
+            let mut evidence = evidence(at_row(100, 50, 1), 1);
+            evidence.found(record);
+            evidence.conclude(Lsn(400), true)
         };
         let moved = conclude(Written { place: Some(("t".into(), 1)), ..written("0") });
         assert!(moved.unwrap_err().message.contains("partition 1 of `t`"));
