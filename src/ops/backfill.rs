@@ -3,6 +3,9 @@
 //! The slot's snapshot sees exactly the rows that the slot will never send. A backfill that was killed has lost that
 //! snapshot but keeps the slot: in a later snapshot, they are the rows that are neither in the slot's backlog nor on
 //! a roster.
+//!
+//! The user's condition may depend on the clock, so two scans with it need not give the same rows. The rows to send
+//! are therefore read once in each run.
 
 use std::sync::Arc;
 
@@ -19,10 +22,11 @@ use crate::{
     config::Config,
     contract::{Contracts, Router},
     error::{Error, Result},
-    event::{Micros, Route},
+    event::{Micros, Route, Row},
+    held::{decode_row, encode_row},
     kafka::{Cluster, blocking},
     position::Lsn,
-    postgres::{Database, NewSlot, Replication, Selection},
+    postgres::{Database, NewSlot, Replication, Scan, Selection},
     relay::outlet::Outlet,
     roster::{IdDigest, Listed, ROSTER_IDS, Roster},
     spill::{Sorter, Spool},
@@ -59,6 +63,12 @@ enum Mark {
 
 type Marks = Sorter<(IdDigest, Mark)>;
 
+/// Of those that meet the condition.
+enum Rows {
+    All(Box<Scan>),
+    Unsent(Spool<Vec<u8>>, Picks),
+}
+
 impl Backfill<'_> {
     /// Refuses a condition that Postgres cannot run, while nothing has been begun.
     pub async fn check(&self) -> Result<()> {
@@ -91,6 +101,9 @@ impl Backfill<'_> {
         let stream = backlog::take_slot(self.config).await?;
         let (mut marks, mut router) = (Marks::default(), Router::offline(self.config, self.contracts)?);
         backlog::read(stream, now.start, None, |row, _, _| {
+            if !router.is_event(&row) {
+                return Ok(());
+            }
             marks.push((IdDigest::of(&router.identify(&row).id), Mark::Known))
         })
         .await?;
@@ -120,15 +133,26 @@ impl Backfill<'_> {
             ordered: true,
             ..Selection::default()
         };
+        // Begun first, so that a row which ages out of the condition meanwhile is still sent or skipped.
+        let mut scan = match self.condition {
+            Some(_) => Some(self.database.select(wanted).await?),
+            None => None,
+        };
         let older_than = self.mark_unwanted(&mut marks, wanted, marker.start.time - LISTED_AGE).await?;
-        if is_resumed && self.condition.is_some() {
-            self.mark(&mut marks, wanted, |ordinal| Mark::Wanted { ordinal }).await?;
+        let mut spooled = Spool::default();
+        if let Some(scan) = scan.take_if(|_| is_resumed) {
+            let mark = |row: &Row| {
+                let ordinal = spooled.count();
+                spooled.push(&encode_row(row)).map(|()| Mark::Wanted { ordinal })
+            };
+            self.mark(&mut marks, scan, mark).await?;
         }
         let (picks, skipped) = blocking(move || sift(marks)).await?;
 
         let mut sent = if self.condition.is_some() {
             marker.start.existing = Existing::Backfilled;
-            self.send(&marker, memory.generation, wanted, is_resumed.then_some(&picks)).await?
+            let rows = scan.map_or(Rows::Unsent(spooled, picks), |scan| Rows::All(Box::new(scan)));
+            self.send(&marker, memory.generation, rows).await?
         } else {
             marker.start.existing = Existing::Skipped;
             Sent { outlet: Arc::new(outlet), checkpoint: marker, rosters: Vec::new(), rows: 0, held: 0 }
@@ -161,44 +185,47 @@ impl Backfill<'_> {
         {
             unwanted.since = Some(recent);
         }
-        self.mark(marks, unwanted, |_| Mark::Unwanted).await?;
+        self.mark(marks, self.database.select(unwanted).await?, |_| Ok(Mark::Unwanted)).await?;
         Ok(unwanted.since)
     }
 
-    async fn mark(&self, marks: &mut Marks, selection: Selection<'_>, mark: fn(u64) -> Mark) -> Result<()> {
+    async fn mark(
+        &self,
+        marks: &mut Marks,
+        mut scan: Scan,
+        mut mark: impl FnMut(&Row) -> Result<Mark>,
+    ) -> Result<()> {
         let mut router = Router::offline(self.config, self.contracts)?;
-        let mut scan = self.database.select(selection).await?;
-        let (mut progress, mut ordinal) = (Progress::new("listing rows", scan.estimate()), 0);
+        let mut progress = Progress::new("listing rows", scan.estimate());
         while let Some(row) = scan.next().await? {
-            marks.push((IdDigest::of(&router.identify(&row).id), mark(ordinal)))?;
-            ordinal += 1;
+            marks.push((IdDigest::of(&router.identify(&row).id), mark(&row)?))?;
             progress.step();
         }
         Ok(())
     }
 
-    async fn send(
-        &self,
-        marker: &Checkpoint,
-        generation: u16,
-        wanted: Selection<'_>,
-        picks: Option<&Picks>,
-    ) -> Result<Sent> {
+    async fn send(&self, marker: &Checkpoint, generation: u16, rows: Rows) -> Result<Sent> {
         let (router, topics) =
             (Router::new(self.config, self.contracts).await?, self.contracts.topics(self.config));
         let mut sender =
             Sender::start(self.cluster, router, topics, marker, (Phase::Backfilling, generation)).await?;
         // A record stamped with its row's age could expire before anyone has read it.
         let now = self.database.sighting().await?.now;
-        let mut scan = self.database.select(wanted).await?;
-        let mut progress = Progress::new("backfilling", picks.map_or(scan.estimate(), |picks| picks.count));
-        let mut ordinal = 0;
-        while let Some(row) = scan.next().await? {
-            if picks.is_none_or(|picks| picks.has(ordinal)) {
-                sender.send(row, now).await?;
-                progress.step();
+        match rows {
+            Rows::All(mut scan) => {
+                let mut progress = Progress::new("backfilling", scan.estimate());
+                while let Some(row) = scan.next().await? {
+                    sender.send(row, now).await?;
+                    progress.step();
+                }
             }
-            ordinal += 1;
+            Rows::Unsent(spooled, picks) => {
+                let mut progress = Progress::new("backfilling", picks.count);
+                for row in picks.among(spooled.read()?) {
+                    sender.send(decode_row(&row?)?, now).await?;
+                    progress.step();
+                }
+            }
         }
         sender.finish().await
     }

@@ -246,6 +246,11 @@ impl Picks {
         self.count += 1;
     }
 
+    /// Keeps errors too, wherever they come.
+    pub fn among<T>(&self, items: impl Iterator<Item = Result<T>>) -> impl Iterator<Item = Result<T>> {
+        items.zip(0..).filter(|(item, ordinal)| item.is_err() || self.has(*ordinal)).map(|(item, _)| item)
+    }
+
     pub fn has(&self, ordinal: u64) -> bool {
         self.words.get((ordinal / 64) as usize).is_some_and(|word| word >> (ordinal % 64) & 1 == 1)
     }

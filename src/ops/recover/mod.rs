@@ -223,10 +223,9 @@ impl Recovery {
     ) -> Result<()> {
         let mut progress = Progress::new("sending", wanted.table.count + wanted.slot.count);
         let mut router = Router::offline(&self.config, &self.contracts)?;
-        let mut backlog =
-            backlog.read()?.zip(0..).filter(|(item, ordinal)| item.is_err() || wanted.slot.has(*ordinal));
+        let mut backlog = wanted.slot.among(backlog.read()?);
         let mut next_logged = || {
-            let item = backlog.next().map(|(item, _)| item).transpose()?;
+            let item = backlog.next().transpose()?;
             item.map(|(row, time)| decode_row(&row).map(|row| (row, time))).transpose()
         };
         let mut logged = next_logged()?;

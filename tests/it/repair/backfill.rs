@@ -71,6 +71,23 @@ fn killed_and_run_again_beside_writers_it_sends_each_row_once_and_in_order() {
 }
 
 #[test]
+fn a_resumed_backfill_loses_no_row_while_others_age_out_of_its_condition() {
+    let world = with_old_rows(8_000);
+    let sql = world.sql();
+    sql.execute("update outbox.events set created_at = now() - interval '1h' + seq * interval '30ms' where seq <= 2000");
+    let backfill = ["setup", "--backfill", "created_at > now() - interval '1h'"];
+    crash(&world, &backfill, "rows_sent:1");
+    world.run(&backfill).success();
+    let (records, recent) = (
+        world.records("orders", 1),
+        sql.column("select id from outbox.events where seq > 2000 order by seq"),
+    );
+    let from_first_recent = ids(&records).into_iter().skip_while(|id| *id != recent[0]).collect::<Vec<_>>();
+    assert!(from_first_recent == recent, "{} records for {} rows", from_first_recent.len(), recent.len());
+    world.run(&["audit"]).success();
+}
+
+#[test]
 fn a_bad_condition_changes_nothing_and_bad_rows_are_held() {
     let world = with_old_rows(5);
     world.contract("order.large", "topic = '{name}.large'", &[ORDER_SCHEMA]);
