@@ -61,10 +61,10 @@ pub async fn setup(config: Config, options: &Options) -> Result<Report> {
     let config = Arc::new(config);
     let (contracts, cluster) = (Contracts::load(&config)?, Cluster::new(&config)?);
     let database = Database::connect(&config).await?;
+    // Two replicas' init containers may well run this at once, and a half-made slot would fail the checks.
+    database.lock_setup().await?;
     let mut report = Report { findings: preflight::server(&database).await?, ..Report::default() };
     report.findings.extend(preflight::kafka(&cluster, &contracts).await?);
-    // Two replicas' init containers may well run this at once.
-    database.lock_setup().await?;
     let mut setup = Setup { config, contracts, database, cluster, report };
     setup.run(options).await?;
     let (cluster, topics) = (setup.cluster, provision::topics(&setup.config, &setup.contracts));

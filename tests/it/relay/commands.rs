@@ -35,6 +35,20 @@ fn setup_may_be_repeated_and_raced_without_skipping_a_row() {
 }
 
 #[test]
+fn a_second_setup_waits_for_one_whose_slot_waits_for_a_transaction() {
+    let world = World::bare();
+    let (sql, writer) = (world.sql(), world.sql());
+    writer.execute("begin; select pg_current_xact_id()");
+    let first = Process::start("setup", &mut world.command(&["setup"]));
+    sql.wait_until("select count(*) = 1 from pg_replication_slots");
+    let second = Process::start("setup", &mut world.command(&["setup"]));
+    second.wait_for_log("waiting for another");
+    writer.execute("commit");
+    first.wait().success().says("Ready");
+    second.wait().success().says("Everything was in place");
+}
+
+#[test]
 fn a_killed_setup_can_be_run_again_and_until_then_nothing_runs() {
     for point in ["before_commit:1", "setup_begun:1", "setup_slot_created:1", "after_commit:2"] {
         let world = World::bare();
