@@ -110,7 +110,7 @@ async fn look(
     config: Config,
     print: impl FnOnce(&Cluster) -> Result<()> + Send + 'static,
 ) -> Result<Outcome> {
-    let cluster = Cluster::new(&Arc::new(config))?;
+    let cluster = Cluster::reach(&Arc::new(config)).await?;
     blocking(move || print(&cluster)).await.map(|()| Outcome::Fine)
 }
 

@@ -23,7 +23,7 @@ pub struct Args {
 }
 
 pub async fn run(args: Args, global: &Global) -> Result<Outcome> {
-    let mut watcher = Watcher::new(global.load_config()?)?;
+    let mut watcher = Watcher::new(global.load_config()?);
     if !args.watch {
         let status = watcher.look().await;
         output::report(&status, global.json)?;

@@ -7,6 +7,7 @@ pub mod checks;
 mod client;
 mod cluster;
 mod held_log;
+mod knock;
 mod native;
 mod reader;
 mod ring;

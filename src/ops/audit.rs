@@ -109,7 +109,8 @@ async fn compare(cluster: &Cluster, scope: Scope) -> Result<Outcome> {
 }
 
 pub async fn audit(config: Config, scope: Scope) -> Result<Report> {
-    let Outcome { comparison, findings, .. } = compare(&Cluster::new(&Arc::new(config))?, scope).await?;
+    let Outcome { comparison, findings, .. } =
+        compare(&Cluster::reach(&Arc::new(config)).await?, scope).await?;
     let listed = |tally: &Tally| serde_json::json!(tally.examples);
     let counts = Verdict::ALL.map(|verdict| (verdict, comparison.count(verdict)));
     let absent = comparison.verdicts.iter().filter(|(verdict, _)| **verdict != Verdict::Published);
@@ -129,7 +130,7 @@ pub async fn audit(config: Config, scope: Scope) -> Result<Report> {
 }
 
 pub async fn follow(config: Config, id: String) -> Result<Trail> {
-    let cluster = Cluster::new(&Arc::new(config))?;
+    let cluster = Cluster::reach(&Arc::new(config)).await?;
     let scope = Scope { id: Some(id.clone()), examples: 1, ..Scope::default() };
     let Outcome { comparison, mut findings, identity, last } = compare(&cluster, scope).await?;
     let id = identity.as_ref().map_or(id, |identity| identity.id.clone());

@@ -125,7 +125,7 @@ async fn kafka(
     contracts: Option<&Contracts>,
     findings: &mut Vec<Finding>,
 ) -> Result<Option<Cluster>> {
-    let cluster = Cluster::new(config)?;
+    let cluster = Cluster::reach(config).await?;
     let access = preflight::kafka_access(&cluster, contracts).await?;
     findings.extend(access.findings);
     Ok((!access.is_fatal).then_some(cluster))

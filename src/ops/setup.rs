@@ -59,8 +59,8 @@ struct Setup {
 
 pub async fn setup(config: Config, options: &Options) -> Result<Report> {
     let config = Arc::new(config);
-    let (contracts, cluster) = (Contracts::load(&config)?, Cluster::new(&config)?);
-    let database = Database::connect(&config).await?;
+    let contracts = Contracts::load(&config)?;
+    let (database, cluster) = (Database::connect(&config).await?, Cluster::reach(&config).await?);
     // Two replicas' init containers may well run this at once, and a half-made slot would fail the checks.
     database.lock_setup().await?;
     let mut report = Report { findings: preflight::server(&database).await?, ..Report::default() };

@@ -10,7 +10,6 @@ use crate::{
     checkpoint::{Checkpoint, Commit},
     config::Config,
     contract::Only,
-    error::Result,
     event::Micros,
     kafka::{Cluster, blocking, checkpoints},
     position::Lsn,
@@ -53,14 +52,13 @@ pub struct Wal {
 /// Keeps its connections from one look to the next.
 pub struct Watcher {
     config: Arc<Config>,
-    cluster: Cluster,
+    cluster: Option<Cluster>,
     database: Option<Database>,
 }
 
 impl Watcher {
-    pub fn new(config: Config) -> Result<Self> {
-        let config = Arc::new(config);
-        Ok(Self { cluster: Cluster::new(&config)?, config, database: None })
+    pub fn new(config: Config) -> Self {
+        Self { config: Arc::new(config), cluster: None, database: None }
     }
 
     pub async fn look(&mut self) -> Status {
@@ -69,14 +67,17 @@ impl Watcher {
             Some(database) => Some(database),
             None => noting(&mut status.findings, Database::connect(&self.config).await),
         };
-        let standing = Standing::read(&self.config, database.as_ref(), Some(&self.cluster)).await;
+        let cluster = match self.cluster.take() {
+            Some(cluster) => Some(cluster),
+            None => noting(&mut status.findings, Cluster::reach(&self.config).await),
+        };
+        let standing = Standing::read(&self.config, database.as_ref(), cluster.as_ref()).await;
         let Standing { slot, checkpoint, seen, held, resume, findings } = standing;
         status.findings.extend(findings);
         status.held = held;
 
-        let checkpoint = checkpoint.flatten();
-        let earlier = match &checkpoint {
-            Some(checkpoint) => self.rate(checkpoint, &mut status).await,
+        let earlier = match cluster.clone().zip(checkpoint.flatten()) {
+            Some((cluster, checkpoint)) => Self::rate(cluster, &checkpoint, &mut status).await,
             None => None,
         };
         status.has_leader =
@@ -91,20 +92,16 @@ impl Watcher {
             status.wal = Some(Wal::new(slot, seen, earlier.or(oldest)));
         }
         // The next look connects anew after a failure, in case a secret has been rotated.
-        if status.held.is_none()
-            && let Ok(cluster) = Cluster::new(&self.config)
-        {
-            self.cluster = cluster;
-        }
+        self.cluster = cluster.filter(|_| status.held.is_some());
         self.database = database.filter(|_| seen.is_some());
         status
     }
 
     /// Also gives the checkpoint from which the rate was taken.
-    async fn rate(&self, checkpoint: &Checkpoint, status: &mut Status) -> Option<Checkpoint> {
+    async fn rate(cluster: Cluster, checkpoint: &Checkpoint, status: &mut Status) -> Option<Checkpoint> {
         (status.checkpoint, status.events_published) =
             (Some(checkpoint.next.commit), Some(checkpoint.events));
-        let (cluster, then) = (self.cluster.clone(), jiff::Timestamp::now() - WINDOW);
+        let then = jiff::Timestamp::now() - WINDOW;
         let earlier = blocking(move || checkpoints::as_of(&cluster, then.as_millisecond())).await;
         let earlier = noting(&mut status.findings, earlier)?;
         let is_new = checkpoint.start.time >= then.as_microsecond();

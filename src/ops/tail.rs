@@ -29,7 +29,7 @@ pub async fn tail(
     mut write: impl FnMut(&[u8]) -> Result<bool>,
 ) -> Result<()> {
     let config = Arc::new(config);
-    let (contracts, cluster) = (Contracts::load(&config)?, Cluster::new(&config)?);
+    let (contracts, cluster) = (Contracts::load(&config)?, Cluster::reach(&config).await?);
     let mut decoder = Decoder::new(&config, &contracts)?;
     let mut lines = Vec::new();
     let mut followed = Vec::new();

@@ -2,6 +2,7 @@
 
 use std::{fmt, sync::Arc};
 
+use indicatif::BinaryBytes;
 use serde::Serialize;
 
 use crate::{
@@ -39,9 +40,9 @@ pub async fn teardown(config: Config, act: bool) -> Result<Report> {
             database.drop_slot().await?;
         }
         report.removed.push(format!(
-            "slot {}, which keeps {} bytes of WAL",
+            "slot {}, which keeps {} of WAL",
             config.slot(),
-            slot.retained_bytes
+            BinaryBytes(slot.retained_bytes)
         ));
     }
     // One that the user named may serve others too.
@@ -49,17 +50,22 @@ pub async fn teardown(config: Config, act: bool) -> Result<Report> {
         report
             .kept
             .push(format!("publication {}, since postgres.publication names it", config.publication()));
-    } else if !act || database.drop_publication().await? {
+    } else if database.has_publication().await? {
+        if act {
+            database.drop_publication().await?;
+        }
         report.removed.push(format!("publication {}", config.publication()));
     }
-    let cluster = Cluster::new(&config)?;
-    blocking(move || match remove_topics(&cluster, &source, &mut report) {
+    let in_kafka = async {
+        let cluster = Cluster::reach(&config).await?;
+        blocking(move || remove_topics(&cluster, &source, &mut report).map(|()| report)).await
+    };
+    match in_kafka.await {
         Err(error) if act => {
             Err(Error { message: format!("the slot is gone, but {}", error.message), ..error })
         }
-        outcome => outcome.map(|()| report),
-    })
-    .await
+        outcome => outcome,
+    }
 }
 
 fn remove_topics(cluster: &Cluster, source: &Source, report: &mut Report) -> Result<()> {

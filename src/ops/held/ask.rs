@@ -60,7 +60,7 @@ pub async fn ask(config: Config, ask: Ask, reason: Option<String>, patience: Dur
         let message = format!("the reason must have 1 to {MAX_REASON_CHARS} characters");
         return Err(Error::usage(message, "say why in a sentence; it stays on record"));
     }
-    let cluster = Cluster::new(&Arc::new(config))?;
+    let cluster = Cluster::reach(&Arc::new(config)).await?;
     // Without Postgres it cannot be told whether a relay leads, so then waiting has to show it.
     let has_leader = match Database::connect(cluster.config()).await {
         Ok(database) => {
@@ -105,7 +105,7 @@ fn submit(cluster: &Cluster, ask: &Ask, reason: Option<String>, patience: Durati
     Ok(Answer {
         outcome,
         event: target.and_then(|target| ledger.get(target)).map(|entry| event(&log, entry)).transpose()?,
-        released: gone - u64::from(outcome == Outcome::Dropped),
+        released: gone.saturating_sub((outcome == Outcome::Dropped).into()),
         held: ledger.entries().len() as u64,
     })
 }

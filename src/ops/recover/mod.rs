@@ -62,7 +62,7 @@ struct Wanted {
 
 pub async fn recover(config: Config, options: Options) -> Result<Report> {
     let config = Arc::new(config);
-    let (contracts, cluster) = (Contracts::load(&config)?, Cluster::new(&config)?);
+    let (contracts, cluster) = (Contracts::load(&config)?, Cluster::reach(&config).await?);
     let database = Database::connect(&config).await?;
     if options.act {
         database.lock_setup().await?;

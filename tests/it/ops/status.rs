@@ -124,7 +124,7 @@ fn with_kafka_down_it_still_tells_what_postgres_knows() {
     let (world, closed) = (World::ready(), Port::reserve());
     world.order("a");
     world.configure(&format!("kafka.brokers = '{}'", closed.address()));
-    let status = world.run(&["status", "--json"]).exits(3).json();
+    let status = world.run(&["status", "--json"]).exits(3).says("connection refused").json();
     assert!(status[AGE].as_f64().unwrap() > 0.0 && status["wal"]["bytes_per_second"].as_f64().unwrap() > 0.0);
     assert_eq!((&status["held"], &status["has_leader"]), (&Value::Null, &json!(false)));
 }

@@ -133,6 +133,7 @@ fn teardown_frees_the_slot_only_when_told_to_and_keeps_rows_and_events() {
             world.kafka.partitions(&world.checkpoint_topic()).is_none()
         });
     }
+    assert_eq!(world.run(&["teardown", "--json"]).exits(2).json()["removed"], json!([]));
     assert_eq!(slots(&world), [""; 0]);
     assert!(sql.holds("select not exists (select from pg_publication) and count(*) = 3 from outbox.events"));
     assert_eq!(world.records("orders", 3).len(), 3);
