@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, ops::Range, sync::Arc};
 
 use crate::{
-    checkpoint::Checkpoint,
+    checkpoint::{Checkpoint, Commit},
     error::Error,
     event::{Headers, Micros, Origin, Record},
     held::Note,
@@ -88,6 +88,12 @@ impl Batch {
             value: entry.value.clone().map(|range| &self.bytes[range]),
             packed_headers: &self.bytes[entry.headers.clone()],
         })
+    }
+
+    /// The transaction of its first event.
+    pub fn oldest(&self) -> Option<Commit> {
+        let origin = self.entries.first()?.origin;
+        Some(Commit { lsn: origin.sequence.position.commit, time: origin.commit_time })
     }
 
     pub fn is_empty(&self) -> bool {

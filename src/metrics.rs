@@ -1,13 +1,19 @@
 //! What the relay shows at `/metrics`. Labels come from contracts and fixed lists only, so they are bounded.
 
-use std::sync::atomic::{AtomicI64, AtomicU64, Ordering::Relaxed};
+use std::sync::{
+    Mutex, PoisonError,
+    atomic::{AtomicI64, AtomicU64, Ordering::Relaxed},
+};
 
 use prometheus_client::{
     metrics::{counter::Counter, family::Family, gauge::Gauge, histogram::Histogram},
     registry::{Metric, Registry},
 };
 
-use crate::event::{Cause, Micros};
+use crate::{
+    checkpoint::Commit,
+    event::{Cause, Micros},
+};
 
 type Label = [(&'static str, String); 1];
 
@@ -32,6 +38,8 @@ pub struct Metrics {
     pub wal_safe: Measure,
     /// The commit time of the last event published since the monitor last asked, or zero.
     published: AtomicI64,
+    /// The oldest event that this process had read and not published, when it last led.
+    in_hand: Mutex<Option<Commit>>,
     events: Family<Label, Counter>,
     held: Family<Label, Gauge>,
 }
@@ -87,6 +95,7 @@ impl Default for Metrics {
                 Measure::default(),
             ),
             published: AtomicI64::default(),
+            in_hand: Mutex::default(),
             registry,
         };
         metrics.set_held(|_| 0);
@@ -128,6 +137,14 @@ impl Metrics {
     /// The last time noted since the last call.
     pub fn take_published(&self) -> Option<Micros> {
         Some(self.published.swap(0, Relaxed)).filter(|&time| time != 0)
+    }
+
+    pub fn note_in_hand(&self, oldest: Option<Commit>) {
+        *self.in_hand.lock().unwrap_or_else(PoisonError::into_inner) = oldest;
+    }
+
+    pub fn in_hand(&self) -> Option<Commit> {
+        *self.in_hand.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// In the OpenMetrics text format.

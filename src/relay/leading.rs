@@ -140,14 +140,16 @@ impl Leader {
         let shutdown = relay.shutdown.clone();
         let mut asked = pin!(shutdown.asked());
         let mut alarm = pin!(tokio::time::sleep(Duration::ZERO));
-        let mut has_read_all = false;
+        let (mut has_read_all, mut oldest_in_flight) = (false, None);
         loop {
             if self.wants_wal() && !has_read_all {
                 has_read_all = self.read_buffered().await?;
             }
             if self.flight.is_none() {
                 match self.next_batch() {
-                    Some(sealed) => self.flight = Some(self.publish(sealed)),
+                    Some(sealed) => {
+                        (oldest_in_flight, self.flight) = (sealed.batch.oldest(), Some(self.publish(sealed)))
+                    }
                     None if self.tracker.packer.is_empty() && self.pause.is_some() => {
                         self.confirm();
                         return Ok(self.pause.take().unwrap_or(Pause::Shutdown));
@@ -156,6 +158,7 @@ impl Leader {
                 }
             }
             self.confirm();
+            relay.metrics.note_in_hand(oldest_in_flight.or(self.tracker.packer.oldest()));
             let deadline = self.tracker.deadline().filter(|_| self.flight.is_none()).map(Into::into);
             if let Some(deadline) = deadline.filter(|&deadline| deadline != alarm.deadline()) {
                 alarm.as_mut().reset(deadline);
@@ -164,7 +167,7 @@ impl Leader {
             tokio::select! {
                 biased;
                 landed = or_never(self.flight.as_mut()) => {
-                    self.flight = None;
+                    (oldest_in_flight, self.flight) = (None, None);
                     let (published, sighting) = landed?;
                     self.tracker.settle(published)?;
                     sighting.into_iter().for_each(|sighting| self.tracker.sighted(sighting));

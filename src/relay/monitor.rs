@@ -1,7 +1,8 @@
 //! Keeps the metrics on the slot true, on a connection of its own: also on a standby and while Kafka is down.
 //!
 //! A working relay confirms the slot within moments, events or none, so while it does two catalog queries are all
-//! that this costs. Only a slot that stays behind is searched for its oldest event.
+//! that this costs. A leader knows the oldest event that it has read; without one, only a slot that stays behind is
+//! searched.
 
 use std::{
     collections::VecDeque,
@@ -22,7 +23,7 @@ use crate::{
 };
 
 const LOOK_INTERVAL: Duration = Duration::from_secs(2);
-/// Longer than a working relay takes to confirm WAL without events. A shorter wait is reported as none.
+/// Longer than a working relay takes to confirm WAL without events. Only a leader sees a shorter wait.
 const GRACE: Micros = 5_000_000;
 /// Searches take at most one part in this many of the time.
 const SEARCH_RARITY: u32 = 20;
@@ -53,7 +54,9 @@ async fn watch(config: &Config, metrics: &Metrics) -> Result<std::convert::Infal
         if let Some(slot) = slot {
             metrics.wal_retained.set(slot.retained_bytes as f64);
             metrics.wal_safe.set(slot.safe_bytes.map_or(f64::INFINITY, |bytes| bytes as f64));
+            let in_hand = metrics.in_hand().filter(|event| event.lsn >= slot.confirmed);
             let oldest = match lag.observe(slot.confirmed, &seen) {
+                _ if in_hand.is_some() => in_hand.map(|event| event.time),
                 Pace::Unknown => None,
                 Pace::KeepsUp => {
                     search = Search::default();

@@ -4,7 +4,7 @@
 use super::{Caution, Holds, MAX_HELD, Setback, Topics};
 use crate::{
     batch::{Batch, Published, Sealed, TopicState},
-    checkpoint::Checkpoint,
+    checkpoint::{Checkpoint, Commit},
     event::{Cause, Fault, Key, Origin, Record, Route, Row},
     held::{Blocks, Content, State},
     ledger::Entry,
@@ -86,6 +86,10 @@ impl<R: Route> Packer<R> {
 
     pub fn is_empty(&self) -> bool {
         self.batch.is_empty()
+    }
+
+    pub fn oldest(&self) -> Option<Commit> {
+        self.batch.oldest()
     }
 
     pub fn is_full(&self) -> bool {

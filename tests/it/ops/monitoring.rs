@@ -1,7 +1,7 @@
 //! Metrics and logs.
 
 use serde_json::Value;
-use testbed::{Port, Relay, World, wait_for, wait_until};
+use testbed::{Kafka, Port, Postgres, Relay, World, wait_for, wait_until};
 
 use super::status::Moment;
 
@@ -28,6 +28,21 @@ fn a_standby_shows_the_age_of_what_a_frozen_leader_leaves_waiting() {
     leader.resume();
     standby.wait_for_metric(AGE, 0.0);
     assert_eq!(standby.metric("outboxd_wal_safe_bytes"), Some(f64::INFINITY));
+}
+
+#[test]
+fn a_leader_knows_the_age_of_what_kafka_does_not_take_without_searching_the_slot() {
+    let no_free_slot = Postgres::builder().setting("max_replication_slots", "1");
+    let world = World::builder().postgres(no_free_slot).kafka(Kafka::builder().start()).build();
+    world.setup();
+    let relay = world.start();
+    relay.wait_for_metric(AGE, 0.0);
+    world.kafka.pause(0);
+    let (committed, _) = Moment::of(&world.sql(), || world.order("a"));
+    shows_age(&world, &relay, &committed);
+    assert!(!relay.log().contains("estimate"), "{}", relay.log());
+    world.kafka.resume(0);
+    relay.wait_for_metric(AGE, 0.0);
 }
 
 #[test]
