@@ -13,11 +13,12 @@ pub fn recipe(heading: &str) -> World {
     let world = World::bare();
     world.configure("kafka.topic_prefix = '{name}.'");
     world.contract("order.placed", "topic = 'orders'", &[ORDER_SCHEMA]);
-    let (_, section) = PAGE.split_once(&format!("\n### {heading}\n")).expect(heading);
+    let (_, section) = PAGE.split_once(&format!("## {heading}\n")).expect(heading);
     for block in section.split("\n##").next().unwrap().split("```").skip(1).step_by(2) {
         let (language, text) = block.split_once('\n').unwrap();
         match (language, text.lines().next().unwrap().trim_start_matches(['#', '/', ' '])) {
             ("sql", _) => world.sql().execute(text),
+            ("sh", _) => {}
             (_, "outboxd.toml") => world.configure(text),
             (_, file) => drop(world.dir.write(file, text.split_once('\n').unwrap().1)),
         }
@@ -194,6 +195,24 @@ fn two_stages_share_contracts_a_name_and_a_cluster() {
         let subject = format!("{}/subjects/{name}.{stage}.orders-value/versions", Registry::shared().url());
         assert_eq!(http::get(&subject).unwrap().status, 200);
     }
+}
+
+#[test]
+fn after_a_polling_relay_each_row_that_it_had_not_marked_is_sent_once() {
+    let world = recipe("From a polling relay");
+    world.kafka.create_topic(&world.topic("a"), 1, &[]);
+    let insert = |key: &str, mark: &str| {
+        world.sql().execute(&format!("insert into polled values (default, 'a', '{key}', '{{}}', {mark})"));
+    };
+    insert("marked", "now()");
+    insert("unmarked", "null");
+    world.kafka.produce(&world.topic("a"), b"marked", b"{}");
+    let condition = PAGE.split_once("\noutboxd setup --backfill \"").unwrap().1.split('"').next().unwrap();
+    world.run(&["setup", "--backfill", condition]).success().says("backfilled 1 row");
+    insert("streamed", "null");
+    let _relay = world.start();
+    assert_eq!(keys(&world.records("a", 3)), ["marked", "unmarked", "streamed"]);
+    world.run(&["audit"]).success().says("2 published").says("1 skipped");
 }
 
 #[test]
