@@ -14,12 +14,12 @@ jobs:
   build:
     strategy:
       matrix:
-        # The oldest runners, since a binary needs at least the glibc that it was built with.
-        runner: [ubuntu-22.04, ubuntu-22.04-arm]
+        runner: [ubuntu-24.04, ubuntu-24.04-arm]
     runs-on: ${{ matrix.runner }}
+    # An old system, since a binary needs at least the glibc that it was built with.
+    container: rust:1.95-bullseye
     steps:
       - uses: actions/checkout@v5
-      - run: rustup toolchain install 1.95 --profile minimal && rustup default 1.95
       - run: cargo build --release --locked --features vendored
       - name: Check the version, and that only the C runtime is linked
         run: |
@@ -27,10 +27,11 @@ jobs:
           if ldd target/release/outboxd | grep -E 'libssl|libcrypto|libz|libcurl|libsasl'; then exit 1; fi
       - name: Pack
         run: |
-          mkdir -p pack/completions
-          cp target/release/outboxd LICENSE README.md pack
-          for shell in bash zsh fish; do pack/outboxd completions "$shell" >"pack/completions/outboxd.$shell"; done
-          tar -C pack -czf "outboxd-$GITHUB_REF_NAME-linux-$(uname -m).tar.gz" .
+          pack="outboxd-$GITHUB_REF_NAME-linux-$(uname -m)"
+          mkdir -p "$pack/completions"
+          cp target/release/outboxd LICENSE README.md "$pack"
+          for shell in bash zsh fish; do "$pack/outboxd" completions "$shell" >"$pack/completions/outboxd.$shell"; done
+          tar -czf "$pack.tar.gz" "$pack"
       - uses: actions/upload-artifact@v4
         with:
           name: ${{ matrix.runner }}

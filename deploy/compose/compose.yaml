@@ -11,6 +11,7 @@ name: outboxd
 x-outboxd: &outboxd
   build: {context: ../.., dockerfile: deploy/Dockerfile}
   read_only: true
+  tmpfs: [/tmp]  # audit, recover and backfill sort there
   environment:
     DATABASE_URL: postgres://postgres:postgres@postgres/postgres
   volumes:
@@ -25,7 +26,7 @@ services:
       POSTGRES_PASSWORD: postgres
     ports: ["127.0.0.1:5432:5432"]
     healthcheck:
-      test: [CMD, pg_isready, --host, 127.0.0.1]
+      test: [CMD, pg_isready, --host, 127.0.0.1, --username, postgres]
       interval: 2s
       retries: 60
 

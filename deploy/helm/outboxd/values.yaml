@@ -24,6 +24,8 @@ replicas: 2
 # Run `outboxd setup` before each pod starts. It changes nothing when everything is in place.
 setup:
   enabled: true
+  # Such as [--backfill], for a table that has rows. Take it out after the first install: were both the slot and the
+  # checkpoint ever lost, it would apply again.
   args: []
 
 logFormat: json

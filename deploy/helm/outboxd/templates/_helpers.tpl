@@ -37,6 +37,7 @@ envFrom:
 volumeMounts:
   - {name: config, mountPath: /etc/outboxd/config, readOnly: true}
   - {name: contracts, mountPath: /etc/outboxd/schemas, readOnly: true}
+  - {name: scratch, mountPath: /tmp}
   {{- if .Values.secret }}
   - {name: secret, mountPath: /run/secrets/outboxd, readOnly: true}
   {{- end }}

@@ -62,6 +62,8 @@ spec:
             periodSeconds: 2
             timeoutSeconds: 2
       volumes:
+        # audit, recover and backfill sort on disk.
+        - {name: scratch, emptyDir: {}}
         - name: config
           configMap: {name: {{ include "outboxd.name" . }}}
         - name: contracts
