@@ -162,21 +162,36 @@ fn join_dotted_keys(table: DeTable<'_>, entries_are_tables: bool) -> DeTable<'_>
 }
 
 fn expand_table(table: &mut DeTable<'_>, prefix: &str, unexpanded: &[&str]) -> Result<(), Flaw> {
-    for (key, value) in table.iter_mut() {
-        let (setting, span) = (format!("{prefix}{}", key.get_ref()), value.span());
-        match value.get_mut() {
-            DeValue::Table(inner) => expand_table(inner, &format!("{setting}."), unexpanded)?,
-            DeValue::String(text) if !unexpanded.iter().any(|name| setting.starts_with(name)) => {
-                let expanded = expand(text)
-                    .map_err(|(cause, fix)| (Some(span), format!("`{setting}`: {cause}"), fix))?;
-                if !EXPANDED_AT_USE.iter().any(|secret| setting.starts_with(secret)) {
-                    *text = expanded.into();
-                }
-            }
-            _ => {}
+    table
+        .iter_mut()
+        .try_for_each(|(key, value)| expand_value(value, &format!("{prefix}{}", key.get_ref()), unexpanded))
+}
+
+fn expand_value(value: &mut Spanned<DeValue<'_>>, setting: &str, unexpanded: &[&str]) -> Result<(), Flaw> {
+    let span = value.span();
+    match value.get_mut() {
+        DeValue::Table(inner) => expand_table(inner, &format!("{setting}."), unexpanded)?,
+        DeValue::Array(items) => {
+            items.iter_mut().try_for_each(|item| expand_value(item, setting, unexpanded))?
         }
+        DeValue::String(text) if !unexpanded.iter().any(|name| setting.starts_with(name)) => {
+            let expanded =
+                expand(text).map_err(|(cause, fix)| (Some(span), format!("`{setting}`: {cause}"), fix))?;
+            if !EXPANDED_AT_USE.iter().any(|secret| setting.starts_with(secret)) {
+                *text = expanded.into();
+            }
+        }
+        _ => {}
     }
     Ok(())
+}
+
+/// Anything else in `outbox.only` would match no row, and every event would be passed over.
+fn can_match(value: &toml::Value) -> bool {
+    match value {
+        toml::Value::Array(values) => !values.is_empty() && values.iter().all(can_match),
+        value => !value.is_table(),
+    }
 }
 
 impl Config {
@@ -224,6 +239,11 @@ impl Config {
                     || matches!(columns.created_at, Some(super::Mapping::Column(_))),
                 "outbox.retention",
                 "map `outbox.columns.created_at` to a timestamp column, by which rows expire",
+            ),
+            (
+                self.outbox.only.values().all(can_match),
+                "outbox.only",
+                r#"give each column a plain value or a list of some, as in { kind = "event" }"#,
             ),
             (
                 payload_is_sound,
@@ -303,6 +323,12 @@ mod tests {
     }
 
     #[test]
+    fn variables_expand_in_lists_too() {
+        let config = parse(&format!("{LEAST}[outbox]\nonly.kind = ['a', '${{CARGO_PKG_NAME}}']")).unwrap();
+        assert_eq!(super::super::spellings(&config.outbox.only["kind"]), ["a", "outboxd"]);
+    }
+
+    #[test]
     fn a_wrong_setting_is_named_with_its_line_and_without_secrets() {
         for (text, expected) in [
             (format!("{LEAST}brokres = 'x'"), ":6: `kafka.brokres`: unknown field"),
@@ -312,6 +338,11 @@ mod tests {
                 ":6: `kafka.topic_prefix`: the environment",
             ),
             (format!("{LEAST}[outbox]\nretention = 'soon'"), ":7: `outbox.retention`: `soon` is not"),
+            (format!("{LEAST}[outbox]\nonly = {{ kind = [] }}"), ":7: `outbox.only` is not valid"),
+            (
+                format!("{LEAST}[outbox]\nonly = {{ kind = {{ value = 'a' }} }}"),
+                ":7: `outbox.only` is not valid",
+            ),
             (LEAST.replace("shop", "Shop!"), ":1: `name` is not valid"),
             (LEAST.replace("@db'", "@db"), ":3: "),
             (LEAST.replace("[postgres]\nurl", "postgres"), ":2: `postgres`: expected"),
