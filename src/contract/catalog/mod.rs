@@ -1,6 +1,7 @@
 //! Every contract of a tree, with all that can be found wrong without a base.
 
 mod contract;
+mod entry;
 mod manifest;
 
 use std::{
@@ -8,7 +9,8 @@ use std::{
     sync::Arc,
 };
 
-pub use contract::{Contract, Entry};
+pub use contract::Contract;
+use entry::Entry;
 pub use manifest::{Allow, Format, Manifest, RuleId};
 
 use super::{

@@ -1,6 +1,6 @@
 //! One report, in the formats that people and CI systems read. Text from a file never becomes markup or a command.
 
-use std::{fmt::Write, path::Path};
+use std::path::Path;
 
 use annotate_snippets::{AnnotationKind, Level, Renderer, Snippet};
 use serde::{Serialize, Serializer};
@@ -25,45 +25,45 @@ pub enum Style {
 
 impl Report {
     pub fn render(&self, style: Style, in_colour: bool) -> String {
-        let each = |render: &dyn Fn(&Finding) -> String| self.findings.iter().map(render).collect::<String>();
+        let each = self.findings.iter();
         // CI systems want paths from the top of the repository.
-        let prefix = if matches!(style, Style::Github | Style::Gitlab) {
-            git::prefix(Path::new("."))
-        } else {
-            String::new()
-        };
+        let prefix = || git::prefix(Path::new("."));
         match style {
-            Style::Text => each(&|finding| finding.render(in_colour) + "\n\n") + &self.summary(),
-            Style::Json => format!(
-                "{:#}",
-                json!({
-                    "findings": self.findings,
-                    "contracts": self.contracts,
-                    "schemas": self.schemas,
-                    "already_in_base": self.already_in_base,
-                    "sample": self.sample,
-                })
-            ),
-            Style::Github => each(&|finding| github(finding, &prefix)) + &self.summary(),
-            Style::Gitlab => format!(
-                "{:#}",
-                self.findings.iter().map(|it| gitlab(it, &prefix)).collect::<serde_json::Value>()
-            ),
-            Style::Junit => {
-                let (tests, failures) = (self.findings.len().max(1), self.errors());
-                let passed = if self.findings.is_empty() {
-                    "    <testcase classname=\"schemas\" name=\"schema check\"/>\n"
-                } else {
-                    ""
-                };
-                format!(
-                    "<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n<testsuites>\n  \
-                     <testsuite name=\"outboxd schema check\" tests=\"{tests}\" failures=\"{failures}\">\n\
-                     {passed}{}  </testsuite>\n</testsuites>",
-                    each(&junit)
-                )
+            Style::Text => each.map(|it| it.render(in_colour) + "\n\n").chain([self.summary()]).collect(),
+            Style::Json => format!("{:#}", self.json()),
+            Style::Github => {
+                let prefix = prefix();
+                each.map(|it| github(it, &prefix)).chain([self.summary()]).collect()
             }
+            Style::Gitlab => {
+                let prefix = prefix();
+                format!("{:#}", each.map(|it| gitlab(it, &prefix)).collect::<serde_json::Value>())
+            }
+            Style::Junit => self.junit(),
         }
+    }
+
+    fn json(&self) -> serde_json::Value {
+        json!({
+            "findings": self.findings,
+            "contracts": self.contracts,
+            "schemas": self.schemas,
+            "already_in_base": self.already_in_base,
+            "sample": self.sample,
+        })
+    }
+
+    fn junit(&self) -> String {
+        let (tests, failures) = (self.findings.len().max(1), self.errors());
+        let cases: String = match self.findings[..] {
+            [] => "    <testcase classname=\"schemas\" name=\"schema check\"/>\n".into(),
+            _ => self.findings.iter().map(junit).collect(),
+        };
+        format!(
+            "<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n<testsuites>\n  \
+             <testsuite name=\"outboxd schema check\" tests=\"{tests}\" failures=\"{failures}\">\n\
+             {cases}  </testsuite>\n</testsuites>"
+        )
     }
 
     fn errors(&self) -> usize {
@@ -74,28 +74,19 @@ impl Report {
         let count = |count: usize, noun: &str| format!("{count} {noun}{}", if count == 1 { "" } else { "s" });
         let mut text = format!("checked {}", count(self.schemas, "schema"));
         if self.contracts > 0 {
-            let _ = write!(text, " of {}", count(self.contracts, "contract"));
+            text += &format!(" of {}", count(self.contracts, "contract"));
         }
         if let Some(base) = &self.against {
-            let _ = write!(
-                text,
-                " against {}{}",
-                base.escape_debug(),
-                if self.schemas_in_base == 0 { ", which has none" } else { "" }
-            );
+            let remark = if self.schemas_in_base == 0 { ", which has none" } else { "" };
+            text += &format!(" against {}{remark}", base.escape_debug());
         }
-        let _ = write!(
-            text,
-            ": {}, {}",
-            count(self.errors(), "error"),
-            count(self.findings.len() - self.errors(), "warning")
-        );
+        let (errors, warnings) = (self.errors(), self.findings.len() - self.errors());
+        text += &format!(": {}, {}", count(errors, "error"), count(warnings, "warning"));
         if let Some(tally) = self.sample {
-            let _ = write!(text, "\n{tally}");
+            text += &format!("\n{tally}");
         }
         if self.already_in_base > 0 {
-            let _ =
-                write!(text, "\nnot shown: {} that the base has too", count(self.already_in_base, "finding"));
+            text += &format!("\nnot shown: {} that the base has too", count(self.already_in_base, "finding"));
         }
         text
     }
