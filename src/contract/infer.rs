@@ -1,12 +1,12 @@
 //! Drafts a schema that takes every one of some payloads. Only members' names reach it, never their values.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::HashMap;
 
-use jiff::tz::TimeZone;
 use serde_json::{Value as Avro, json};
 
 use super::{
     json::{Json, Value},
+    schema::is_name,
     time,
 };
 
@@ -26,7 +26,7 @@ pub struct Inferred {
 
 #[derive(Default)]
 struct Drafter {
-    records: BTreeSet<String>,
+    records: Names,
     renamed: Vec<(String, String)>,
 }
 
@@ -56,14 +56,14 @@ fn members<'a>(objects: &[&'a Json<'a>]) -> Vec<(&'a str, Vec<&'a Json<'a>>)> {
 
 impl Drafter {
     fn record(&mut self, hint: &str, objects: &[&Json]) -> Avro {
-        let name = unused(as_name(&pascal_case(hint)), &mut self.records);
+        let name = self.records.unused(as_name(&pascal_case(hint)));
         let members = members(objects);
-        let mut taken = members.iter().map(|(name, _)| (*name).to_owned()).collect();
+        let mut taken = Names(members.iter().map(|(name, _)| ((*name).to_owned(), 1)).collect());
         let mut fields = Vec::new();
         for (member, values) in &members {
             let mut field = (*member).to_owned();
             if !is_name(member) {
-                field = unused(as_name(member), &mut taken);
+                field = taken.unused(as_name(member));
                 self.renamed
                     .push((field.clone(), format!("/{}", member.replace('~', "~0").replace('/', "~1"))));
             }
@@ -154,7 +154,7 @@ fn string_kind(strings: &[&str]) -> Avro {
         logical("int", "date")
     } else if is_dated && all(&|text| time::local(text).is_ok()) {
         logical("long", "local-timestamp-micros")
-    } else if is_dated && all(&|text| time::instant(text, None::<&TimeZone>).is_ok()) {
+    } else if is_dated && all(&|text| time::instant(text, None).is_ok()) {
         logical("long", "timestamp-micros")
     } else {
         // One scale throughout tells an amount from a version such as "1.2".
@@ -180,10 +180,6 @@ fn decimal(digits: &[(usize, usize)]) -> Option<Avro> {
         .then(|| json!({"type": "bytes", "logicalType": "decimal", "precision": precision, "scale": scale}))
 }
 
-fn is_name(text: &str) -> bool {
-    text == as_name(text)
-}
-
 fn as_name(text: &str) -> String {
     let name = text.replace(|c: char| !c.is_ascii_alphanumeric(), "_");
     if name.starts_with(|c: char| !c.is_ascii_digit()) { name } else { format!("_{name}") }
@@ -194,13 +190,21 @@ fn pascal_case(text: &str) -> String {
     words.map(|word| word[..1].to_ascii_uppercase() + &word[1..]).collect()
 }
 
-fn unused(name: String, taken: &mut BTreeSet<String>) -> String {
-    let (mut candidate, mut number) = (name.clone(), 1);
-    while !taken.insert(candidate.clone()) {
-        number += 1;
-        candidate = format!("{name}{number}");
+/// The names that are taken, each with the last number that was tried after it.
+#[derive(Default)]
+struct Names(HashMap<String, usize>);
+
+impl Names {
+    fn unused(&mut self, name: String) -> String {
+        let mut candidate = name.clone();
+        while self.0.contains_key(&candidate) {
+            let number = self.0.entry(name.clone()).or_default();
+            *number += 1;
+            candidate = format!("{name}{number}");
+        }
+        self.0.insert(candidate.clone(), 1);
+        candidate
     }
-    candidate
 }
 
 #[cfg(test)]
@@ -226,6 +230,15 @@ mod tests {
             let payloads: Vec<_> = values.split(' ').map(|value| format!(r#"{{"m": {value}}}"#)).collect();
             assert_eq!(infer("t", &payloads).schema["fields"][0]["type"].to_string(), expected, "{values}");
         }
+    }
+
+    #[test]
+    fn a_name_that_is_taken_gets_the_next_free_number() {
+        let mut names = Names::default();
+        assert_eq!(
+            ["A", "A3", "A", "A", "A2"].map(|name| names.unused(name.into())),
+            ["A", "A3", "A2", "A4", "A22"]
+        );
     }
 
     fn random_json(random: &mut fastrand::Rng, depth: u32, is_object: bool) -> String {

@@ -176,6 +176,10 @@ impl Manifest {
                     format!("the [[allow]] for {id} has no `version`"),
                     "name the version that makes the break",
                 ),
+                Waiver::Once if !allow.path.is_empty() => (
+                    format!("the [[allow]] for {id} has a `path`, but covers the whole change"),
+                    "remove `path`",
+                ),
                 _ if allow.reason.get_ref().trim().is_empty() => (
                     format!("the [[allow]] for {id} gives no reason"),
                     "say in `reason` why no consumer suffers",

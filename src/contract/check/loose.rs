@@ -11,7 +11,7 @@ use crate::contract::{
     encode::ambiguous_unions,
     finding::Finding,
     parallel, rules,
-    schema::{Document, Id, Library, Schema},
+    schema::{Document, Library, Schema},
     source::Source,
     tree,
 };
@@ -102,42 +102,27 @@ impl Loose {
         elsewhere: impl Iterator<Item = &'a Schema>,
         level: Level,
     ) -> Vec<Finding> {
-        let mut by_name: HashMap<&str, Vec<(&str, &Schema, Id)>> = HashMap::new();
-        for (path, schema) in &base.schemas {
-            schema
-                .own_names()
-                .for_each(|(name, id)| by_name.entry(name).or_default().push((path, schema, id)));
-        }
         let all = self.schemas.values().chain(elsewhere);
         let mut kept: HashSet<&str> =
             all.flat_map(|schema| schema.own_names().map(|(name, _)| name)).collect();
-        let mut pairs = Vec::new();
+        let (definitions, mut pairs) = (Definitions::of(base), Vec::new());
         for (path, schema) in &self.schemas {
-            for top in schema.tops() {
+            let tops = schema.tops();
+            for &top in &tops {
                 let name = schema.nodes[top].name.as_deref();
-                let nearest = |name: &String| {
-                    let candidates = by_name
-                        .get(name.as_str())?
-                        .iter()
-                        .filter(|it| it.0 == path || version_of(path).is_none());
-                    let best = candidates
-                        .max_by_key(|(at, old, id)| (tree::nearness(at, path), old.tops().contains(id)));
-                    best.map(|&(_, old, id)| (old, id))
-                };
+                let mut names =
+                    name.into_iter().flat_map(|name| [&name.full].into_iter().chain(&name.aliases));
                 let in_place = || {
-                    let old = base
-                        .schemas
-                        .get(path)
-                        .filter(|it| it.tops().len() == 1 && schema.tops().len() == 1)?;
-                    Some((old, old.tops()[0])).filter(|(old, id)| !kept.contains(old.nodes[*id].full_name()))
+                    let old = base.schemas.get(path)?;
+                    let ([was], [_]) = (&old.tops()[..], &tops[..]) else { return None };
+                    (!kept.contains(old.nodes[*was].full_name())).then_some(Side {
+                        schema: old,
+                        top: *was,
+                        label: BASE,
+                    })
                 };
-                let aliased = || name?.aliases.iter().find_map(nearest);
-                if let Some((old, id)) =
-                    name.and_then(|name| nearest(&name.full)).or_else(aliased).or_else(in_place)
-                {
-                    pairs
-                        .push((Side { schema: old, top: id, label: BASE }, Side { schema, top, label: NEW }));
-                }
+                let old = names.find_map(|name| definitions.nearest(name, path)).or_else(in_place);
+                pairs.extend(old.map(|old| (old, Side { schema, top, label: NEW })));
             }
         }
         kept.extend(pairs.iter().map(|(old, _)| old.schema.nodes[old.top].full_name()));
@@ -155,6 +140,31 @@ impl Loose {
         }
         findings.extend(uncompared);
         findings
+    }
+}
+
+/// Where a base defines each name, in the order of the paths.
+struct Definitions<'a>(HashMap<&'a str, Vec<(&'a str, Side<'a>)>>);
+
+impl<'a> Definitions<'a> {
+    fn of(base: &'a Loose) -> Self {
+        let mut by_name: HashMap<_, Vec<_>> = HashMap::new();
+        for (path, schema) in &base.schemas {
+            for (name, top) in schema.own_names() {
+                by_name.entry(name).or_default().push((&**path, Side { schema, top, label: BASE }));
+            }
+        }
+        Self(by_name)
+    }
+
+    /// The one in the same file, else in the closest folder. A new version has its series to be compared with.
+    fn nearest(&self, name: &str, path: &str) -> Option<Side<'a>> {
+        let all = self.0.get(name)?;
+        let start = all.partition_point(|(at, _)| *at < path);
+        let rank =
+            |(at, old): &&(&str, Side)| (tree::nearness(at, path), old.schema.tops().contains(&old.top));
+        let in_another = || all.iter().filter(|_| version_of(path).is_none()).max_by_key(rank);
+        all.get(start).filter(|(at, _)| *at == path).or_else(in_another).map(|&(_, old)| old)
     }
 }
 

@@ -11,7 +11,7 @@ use super::{
     At, Document, Edge, Field, FieldDefault, Fields, Form, Id, Library, Logical, MAX_DEPTH, Name, Node,
     Schema, Type,
     defaults::{self, Written},
-    full_name,
+    full_name, is_name,
     library::declared_name,
     lint, split_name,
 };
@@ -426,6 +426,11 @@ impl<'a> Parser<'a, '_> {
         if !is_name(name) {
             return self.invalid(at, format!("`{name}` is not a valid name for a field"), NAME_FIX);
         }
+        let is_order = |word: &str| matches!(&*word.to_lowercase(), "ascending" | "descending" | "ignore");
+        if let Some(order) = json.get("order").filter(|order| !order.as_str().is_some_and(is_order)) {
+            let fix = "write \"ascending\", \"descending\" or \"ignore\"";
+            return self.invalid(scope.at(order), "`order` is not a sort order", fix);
+        }
         let fix = "move it into the type: \"type\": {\"type\": ..., \"logicalType\": ...}";
         self.misplaced_logical(json, scope, "the field", fix);
         let links = self.links;
@@ -457,9 +462,4 @@ fn primitive(word: &str) -> Option<Type> {
         "string" => Type::String,
         _ => return None,
     })
-}
-
-fn is_name(name: &str) -> bool {
-    name.bytes().next().is_some_and(|first| !first.is_ascii_digit())
-        && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_')
 }

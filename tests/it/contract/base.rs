@@ -45,6 +45,9 @@ fn an_allow_for_a_change_from_the_base_counts_once() {
     project.commit();
     assert_eq!(move_to("sales"), CLEAN);
     assert_eq!(move_to("elsewhere"), ["TOPIC_CHANGED event.toml:1"]);
+    let manifest = "schemas/order.placed/event.toml";
+    project.write(manifest, &(project.read(manifest) + "\npath = 'id'"));
+    assert_eq!(project.check(""), ["CONTRACT_INVALID event.toml:3"]);
 }
 
 #[test]
@@ -75,6 +78,19 @@ fn a_tree_edited_in_place_is_paired_by_full_name_and_only_new_findings_fail() {
     project.git("checkout avro/common");
     project.write("avro/Order.avsc", &record("shop.Purchase", &with("total", "\"common.Money\"")));
     assert_eq!(project.check("avro --against HEAD"), ["NAME_MISMATCH Order.avsc:1"]);
+}
+
+#[test]
+fn namesakes_are_paired_with_their_own_file_or_else_the_nearest() {
+    let project = Project::new();
+    for (path, fields) in [("a/one.avsc", ID), ("a/two.avsc", AMOUNT), ("b/three.avsc", NOTE)] {
+        project.write(path, &record("Value", fields));
+    }
+    project.commit();
+    project.git("mv b/three.avsc b/moved.avsc");
+    assert_eq!(project.check(". --against HEAD"), CLEAN);
+    project.write("b/moved.avsc", &record("Value", &NOTE.replace(r#""""#, r#""none""#)));
+    assert_eq!(project.check(". --against HEAD"), ["DEFAULT_CHANGED moved.avsc:2 note"]);
 }
 
 #[test]

@@ -95,6 +95,7 @@ fn one_run_reports_every_fault_of_broken_files() {
         &[&format!("{ID},"), &two_faults, &with("a", &deep), &"[".repeat(100_000)],
     );
     project.0.write("schemas/order.placed/v5.avsc", b"\xff\xfe{\0");
+    project.version(6, &with("a", r#""int", "order": 1"#));
     project.write("schemas/other/event.toml", "# a comment\ntopic = orders");
     project.write("schemas/stray/v1.avsc", &record("Stray", ID));
     assert_eq!(
@@ -106,11 +107,12 @@ fn one_run_reports_every_fault_of_broken_files() {
             "SCHEMA_INVALID v3.avsc:3 a",
             "FILE_INVALID v4.avsc:2",
             "FILE_INVALID v5.avsc:1",
+            "SCHEMA_INVALID v6.avsc:3 a",
             "FILE_INVALID event.toml:2",
             "CONTRACT_INVALID v1.avsc:1",
         ]
     );
-    project.run("schema check").exits(1).says("8 errors");
+    project.run("schema check").exits(1).says("9 errors");
     project.run("schema check nowhere").exits(2).says("cannot read nowhere");
 }
 
