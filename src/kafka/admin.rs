@@ -114,24 +114,33 @@ pub fn topic_settings(client: &Producer, names: &[String]) -> ByTopic<BTreeMap<S
     }
 }
 
-/// With the broker's default replication factor.
-pub fn create_topic(client: &Producer, topic: &NewTopic) -> Result<(), Refusal> {
-    let partitions = topic.partitions.map_or(-1, |count| count as i32);
+/// In one request, with the broker's default replication factor.
+pub fn create_topics(client: &Producer, topics: &[&NewTopic]) -> ByTopic<Result<(), Refusal>> {
     // SAFETY: see the module's docs.
     unsafe {
-        let new = sys::rd_kafka_NewTopic_new(c_string(&topic.name).as_ptr(), partitions, -1, null_mut(), 0);
-        let mut new = Owned::new(new, sys::rd_kafka_NewTopic_destroy);
-        if new.ptr.is_null() {
-            return Err((Code::InvalidPartitions, "too many partitions".into()));
-        }
-        for (name, value) in topic.settings {
-            sys::rd_kafka_NewTopic_set_config(new.ptr, c_string(name).as_ptr(), c_string(value).as_ptr());
-        }
+        let native = |topic: &&NewTopic| {
+            let partitions = topic.partitions.map_or(-1, |count| count as i32);
+            let new =
+                sys::rd_kafka_NewTopic_new(c_string(&topic.name).as_ptr(), partitions, -1, null_mut(), 0);
+            let new = Owned::new(new, sys::rd_kafka_NewTopic_destroy);
+            if new.ptr.is_null() {
+                return Err((Code::InvalidPartitions, format!("`{}` has too many partitions", topic.name)));
+            }
+            for (name, value) in topic.settings {
+                sys::rd_kafka_NewTopic_set_config(new.ptr, c_string(name).as_ptr(), c_string(value).as_ptr());
+            }
+            Ok(new)
+        };
+        let topics = topics.iter().map(native).collect::<Result<Vec<_>, _>>()?;
+        let mut pointers: Vec<_> = topics.iter().map(|topic| topic.ptr).collect();
         let event = request(client, Op::RD_KAFKA_ADMIN_OP_CREATETOPICS, |handle, options, queue| {
-            sys::rd_kafka_CreateTopics(handle, &mut new.ptr, 1, options, queue);
+            sys::rd_kafka_CreateTopics(handle, pointers.as_mut_ptr(), pointers.len(), options, queue);
         })?;
         let result = sys::rd_kafka_event_CreateTopics_result(event.ptr);
-        first_refusal(array(|n| sys::rd_kafka_CreateTopics_result_topics(result, n)))
+        Ok(array(|n| sys::rd_kafka_CreateTopics_result_topics(result, n))
+            .into_iter()
+            .map(|topic| (text(sys::rd_kafka_topic_result_name(topic)), outcome(topic)))
+            .collect())
     }
 }
 
@@ -146,18 +155,20 @@ pub fn delete_topic(client: &Producer, name: &str) -> Result<(), Refusal> {
             sys::rd_kafka_DeleteTopics(handle, &mut old.ptr, 1, options, queue);
         })?;
         let result = sys::rd_kafka_event_DeleteTopics_result(event.ptr);
-        first_refusal(array(|n| sys::rd_kafka_DeleteTopics_result_topics(result, n)))
+        array(|n| sys::rd_kafka_DeleteTopics_result_topics(result, n))
+            .into_iter()
+            .try_for_each(|topic| outcome(topic))
     }
 }
 
-unsafe fn first_refusal(results: Vec<*const sys::rd_kafka_topic_result_t>) -> Result<(), Refusal> {
+unsafe fn outcome(result: *const sys::rd_kafka_topic_result_t) -> Result<(), Refusal> {
     // SAFETY: see the module's docs.
-    results.into_iter().try_for_each(|result| unsafe {
+    unsafe {
         match sys::rd_kafka_topic_result_error(result).into() {
             Code::NoError => Ok(()),
             code => Err((code, text(sys::rd_kafka_topic_result_error_string(result)))),
         }
-    })
+    }
 }
 
 /// Resolves each partition's query (beginning, end or a time) to an offset, by partition.

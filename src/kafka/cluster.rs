@@ -28,6 +28,9 @@ const OPEN_TRANSACTION_PATIENCE: Duration = Duration::from_secs(90);
 /// How long the stream waits for a topic that the broker may be creating.
 const AUTO_CREATION_PATIENCE: Duration = Duration::from_secs(2);
 
+/// Each request waits for the controller's log, and one may create only so many partitions.
+const TOPICS_PER_REQUEST: usize = 20;
+
 #[derive(Clone)]
 pub struct Cluster {
     pub(super) config: Arc<Config>,
@@ -156,17 +159,20 @@ impl Cluster {
     /// Creates those that are missing, waits until they can be seen, and returns their names.
     pub fn create_missing(&self, topics: &[NewTopic]) -> Result<Vec<String>> {
         let states = self.describe(topics.iter().map(|topic| topic.name.clone()))?;
-        let mut created = Vec::new();
-        for topic in
-            topics.iter().filter(|topic| !matches!(states.get(&topic.name), Some(TopicState::Ready(_))))
-        {
-            match admin::create_topic(&self.client, topic) {
-                Ok(()) | Err((Code::TopicAlreadyExists, _)) => created.push(topic.name.clone()),
-                Err(refusal) => {
-                    return Err(self.not_done(&format!("create the topic `{}`", topic.name), refusal));
+        let missing: Vec<_> = topics
+            .iter()
+            .filter(|topic| !matches!(states.get(&topic.name), Some(TopicState::Ready(_))))
+            .collect();
+        for some in missing.chunks(TOPICS_PER_REQUEST) {
+            let outcomes = admin::create_topics(&self.client, some);
+            for (name, outcome) in outcomes.map_err(|refusal| self.not_done("create topics", refusal))? {
+                match outcome {
+                    Ok(()) | Err((Code::TopicAlreadyExists, _)) => {}
+                    Err(refusal) => return Err(self.not_done(&format!("create the topic `{name}`"), refusal)),
                 }
             }
         }
+        let created: Vec<_> = missing.into_iter().map(|topic| topic.name.clone()).collect();
         self.wait(PATIENCE, "see the new topics", || {
             Ok(self.describe(created.clone())?.values().all(|state| matches!(state, TopicState::Ready(_))))
         })?;
