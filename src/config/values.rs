@@ -14,10 +14,6 @@ use crate::error::{Error, Result};
 pub struct Secret(String);
 
 impl Secret {
-    pub fn new(template: impl Into<String>) -> Self {
-        Self(template.into())
-    }
-
     pub fn reveal(&self) -> Result<String> {
         expand(&self.0).map_err(|(cause, fix)| Error::usage(cause, fix))
     }

@@ -71,6 +71,30 @@ fn the_configuration_pages_examples_load() {
 }
 
 #[test]
+fn the_sql_of_the_runbook_and_of_the_consumers_page_runs() {
+    let postgres = testbed::Postgres::start();
+    let pages = [include_str!("../../docs/runbook.md"), include_str!("../../docs/consuming.md")];
+    let script = pages.map(|page| blocks(page, "sql").concat()).concat();
+    let mut psql = testbed::Postgres::program("psql");
+    psql.args(["-XAt", "-vON_ERROR_STOP=1", "-vce_id='e-1'", "-vfingerprint='f'", &postgres.url()]);
+    let inbox = include_str!("../../sql/inbox.sql");
+    testbed::run_with_input(&mut psql, format!("{inbox}{script}"))
+        .success()
+        .says("ALTER SYSTEM")
+        .says("\nnew\n");
+}
+
+#[test]
+fn completions_offer_the_verbs() {
+    let script = r#"source <("$0" completions bash); COMP_WORDS=(outboxd rec); COMP_CWORD=1
+                    _outboxd outboxd rec outboxd; echo "${COMPREPLY[*]}""#;
+    assert_eq!(
+        run(Command::new("bash").args(["-c", script]).arg(World::binary())).success().stdout,
+        "recover\n"
+    );
+}
+
+#[test]
 fn every_command_shown_has_real_verbs_and_options() {
     let mut checked = 0;
     for (path, page) in pages() {

@@ -132,3 +132,17 @@ fn a_schema_that_clashes_with_what_the_registry_holds_is_found_before_it_is_depl
     assert_eq!(Registry::shared().request("POST", &path, Some(&json!({"schema": theirs}))).status, 200);
     assert_eq!(doctor(&world).exits(1).says("order_id").json()["parts"]["registry"], "errors");
 }
+
+#[test]
+fn transactions_that_the_broker_refuses_are_an_error() {
+    let world = World::ready();
+    world.configure("kafka.properties.'transaction.timeout.ms' = 1_000_000");
+    assert!(fixes(&doctor(&world).exits(1), "TRANSACTIONS")[0].contains("transaction.timeout.ms"));
+}
+
+#[test]
+fn without_a_replication_connection_the_history_is_said_to_be_unchecked() {
+    let world = World::ready();
+    world.configure("postgres.password_command = 'mkdir only-once && echo secret'");
+    assert_eq!(rules(&doctor(&world)), ["REPLICATION_CONNECTION", "HISTORY_UNCHECKED", "NO_LEADER"]);
+}

@@ -82,6 +82,7 @@ fn setup_does_not_pass_over_existing_rows_unless_told_to() {
     world.run(&["setup"]).exits(2).says("--skip-existing");
     assert_eq!(slots(&world), [""; 0]);
     world.run(&["setup", "--skip-existing"]).success();
+    world.run(&["setup", "--backfill"]).success().says("BACKFILL_TOO_LATE");
     let _relay = world.start();
     world.order("new");
     assert_eq!(world.records("orders", 1).iter().map(Record::key).collect::<Vec<_>>(), ["new"]);

@@ -196,6 +196,7 @@ fn a_key_that_cannot_be_read_holds_the_stream() {
     let relay = world.start();
     relay.wait_for_metric("outboxd_stream_held", 1.0);
     world.run(&["held", "list"]).success().says("all later events wait");
+    world.run(&["doctor"]).exits(1).says("STREAM_HELD");
     assert_eq!(ids(&world.records("orders", 1)), [&first]);
 
     run_with_input(&mut world.command(&["held", "fix", &unreadable]), order_payload("b")).success();
