@@ -92,6 +92,10 @@ impl Contracts {
         error.map_or(Ok(Self { catalog }), |finding| Err(finding.to_error()))
     }
 
+    pub fn names(&self) -> BTreeSet<&str> {
+        self.iter().map(|contract| contract.name.as_str()).collect()
+    }
+
     fn iter(&self) -> impl Iterator<Item = &Contract> {
         self.catalog.contracts()
     }

@@ -7,7 +7,7 @@ use tokio::sync::watch;
 use crate::{
     config::Config,
     contract::{self, Contracts, Router},
-    error::{Kind, Result},
+    error::{Error, Kind, Result},
     kafka::blocking,
     metrics::Metrics,
     postgres::Database,
@@ -55,7 +55,8 @@ pub fn watch(
                 continue;
             }
             if stamp != in_use {
-                match reload(&config).await {
+                let old = publish.borrow().contracts.clone();
+                match reload(&config, &old).await {
                     Ok(loaded) => {
                         tracing::info!("loaded the changed contracts");
                         publish.send_replace(Arc::new(loaded));
@@ -76,9 +77,18 @@ pub fn watch(
     current
 }
 
-async fn reload(config: &Arc<Config>) -> Result<Loaded> {
+async fn reload(config: &Arc<Config>, old: &Contracts) -> Result<Loaded> {
     let for_load = config.clone();
     let contracts = blocking(move || Contracts::load(&for_load)).await?;
+    // A folder that is being replaced looks the same as one from which a contract was removed.
+    if let Some(gone) =
+        old.names().difference(&contracts.names()).next().filter(|_| config.passthrough.is_some())
+    {
+        return Err(Error::usage(
+            format!("the contract `{gone}` is gone, so [passthrough] would send its rows unchecked"),
+            "put it back, or restart the relay if that is what you want",
+        ));
+    }
     preflight::columns(config, &contracts, &Database::connect(config).await?).await?;
     Loaded::new(config, Arc::new(contracts)).await
 }

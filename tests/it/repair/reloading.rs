@@ -75,3 +75,15 @@ fn a_config_map_is_swapped_whole_and_a_bad_one_changes_nothing() {
     assert_eq!(ids(&world.records("orders", 2)), [&meanwhile, &waiting]);
     relay.wait_for_metric("outboxd_contracts_stale", 0.0);
 }
+
+#[test]
+fn a_contract_that_vanishes_does_not_turn_its_rows_into_passthrough() {
+    let world = World::bare();
+    world.configure("passthrough.topic = '{name}.orders'");
+    world.setup();
+    let relay = lead(&world);
+    fs::remove_dir_all(world.dir.join("schemas")).unwrap();
+    relay.wait_for_log("the contract `order.placed` is gone");
+    world.order("a");
+    assert_eq!(world.records("orders", 1)[0].header("content-type"), Some("application/avro"));
+}
