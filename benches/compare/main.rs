@@ -6,6 +6,7 @@ mod commands;
 mod consumer;
 mod debezium;
 mod discard;
+mod link;
 mod plan;
 mod polling;
 mod results;
@@ -44,10 +45,10 @@ struct Options {
     #[arg(long, value_delimiter = ',')]
     cases: Vec<String>,
     /// Events in a backlog
-    #[arg(long, default_value_t = 200_000, value_parser = clap::value_parser!(u64).range(1..))]
+    #[arg(long, default_value_t = 300_000, default_value_if("quick", "true", "200000"), value_parser = clap::value_parser!(u64).range(1..))]
     events: u64,
     /// Length of a latency run and of an idle run
-    #[arg(long, default_value_t = 4, value_parser = clap::value_parser!(u64).range(1..))]
+    #[arg(long, default_value_t = 4, default_value_if("quick", "true", "2"), value_parser = clap::value_parser!(u64).range(1..))]
     seconds: u64,
     /// Runs of each case, after one that warms up
     #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u64).range(1..))]
@@ -69,12 +70,15 @@ struct Options {
 }
 
 /// Contenders that live in this program run as processes of their own, to be measured like the others.
+/// So does the delayed link.
 #[derive(Subcommand)]
 enum Role {
     #[command(hide = true)]
     Poll(polling::Arguments),
     #[command(hide = true)]
     Discard(discard::Arguments),
+    #[command(hide = true)]
+    Link(link::Arguments),
 }
 
 impl Options {
@@ -107,6 +111,7 @@ fn main() {
     match (&options.role, options.inside) {
         (Some(Role::Poll(arguments)), _) => polling::relay(arguments),
         (Some(Role::Discard(arguments)), _) => discard::read(arguments).expect("reading the slot"),
+        (Some(Role::Link(arguments)), _) => link::carry(arguments).expect("attaching to the devices"),
         (None, Some(section)) => run_section(section, &options, &results),
         (None, None) => {
             for &section in Section::value_variants() {
@@ -126,7 +131,7 @@ fn main() {
 }
 
 fn run_in_namespace(section: Section, round_trip_ms: u32) {
-    const NEEDS_ROOT: i32 = 2;
+    const NEEDS_ROOT: i32 = 77;
     let status = Command::new(testbed::repository().join("scripts/with-round-trip"))
         .arg(round_trip_ms.to_string())
         .arg(std::env::current_exe().unwrap())
@@ -153,7 +158,7 @@ fn run_section(section: Section, options: &Options, results: &Results) {
         if rig.as_ref().is_none_or(|rig| rig.has_tls() != heat.shape.tls) {
             drop(rig.take());
             let fresh = Rig::start(section.brokers(), heat.shape.tls);
-            transaction::warm_brokers(&fresh.kafka, options.duration());
+            transaction::warm_brokers(&fresh.kafka, options.duration() * 5 * fresh.brokers as u32);
             rig = Some(fresh);
         }
         trials::run(rig.as_ref().unwrap(), &heat, &cases, options, |case, samples| {

@@ -4,6 +4,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use rdkafka::bindings::rd_kafka_flush;
+use rdkafka::message::{Header, OwnedHeaders};
 use rdkafka::producer::{BaseRecord, DefaultProducerContext, Producer, ThreadedProducer};
 use rdkafka::types::RDKafkaRespErr;
 use testbed::{Kafka, PATIENCE};
@@ -29,9 +30,9 @@ struct Ring {
 }
 
 impl Ring {
-    fn new(kafka: &Kafka) -> Ring {
+    fn new(kafka: &Kafka, partitions: usize) -> Ring {
         let topic = format!("bare-{}", fastrand::u64(..));
-        kafka.create_topic(&topic, 1, &[]);
+        kafka.create_topic(&topic, partitions, &[]);
         let producer = |id| {
             let mut config = kafka.client_config();
             config.set("transactional.id", format!("{topic}-{id}")).set("linger.ms", "0");
@@ -51,7 +52,9 @@ impl Ring {
         let (producer, started) = (&self.producers[self.committed % TRANSACTIONAL_IDS], Instant::now());
         producer.begin_transaction().unwrap();
         for _ in 0..records {
-            let record = BaseRecord::to(&self.topic).key("order-1").payload(&[0; 110]);
+            let key = fastrand::u16(..).to_string();
+            let headers = OwnedHeaders::new().insert(Header { key: "id", value: Some(&key) });
+            let record = BaseRecord::to(&self.topic).key(&key).payload(&[0; 110]).headers(headers);
             producer.send(record).map_err(|(error, _)| error).unwrap();
         }
         flush(producer);
@@ -63,10 +66,10 @@ impl Ring {
 
 /// Lets the brokers compile their hot paths, so that the first contender is not the one to pay for it.
 pub fn warm_brokers(kafka: &Kafka, duration: Duration) {
-    let (mut ring, started) = (Ring::new(kafka), Instant::now());
-    while started.elapsed() < 4 * duration {
+    let (mut ring, started) = (Ring::new(kafka, 6), Instant::now());
+    while started.elapsed() < duration {
         // Small transactions as in the latency cases, and a large one as in a drain.
-        for records in [6, 6, 6, 6, 6, 6, 3000] {
+        for records in [6; 30].into_iter().chain([3000]) {
             ring.commit(records);
         }
     }
@@ -75,7 +78,7 @@ pub fn warm_brokers(kafka: &Kafka, duration: Duration) {
 /// From `begin` until `commit` returns. Transactions never overlap, so a high rate means back to back.
 pub fn trial(kafka: &Kafka, load: Load, duration: Duration) -> Sample {
     let Load::Latency { events_per_second } = load else { unreachable!("it has only a latency") };
-    let (mut ring, started) = (Ring::new(kafka), Instant::now());
+    let (mut ring, started) = (Ring::new(kafka, 1), Instant::now());
     let times =
         arrival_times(events_per_second, duration).into_iter().take_while(|_| started.elapsed() < duration);
     let latencies = times.map(|due| {
