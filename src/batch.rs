@@ -10,22 +10,28 @@ use crate::{
     position::Sequence,
 };
 
-/// Events for their topics, and notes for the held topic. The events' bytes share one buffer.
+/// Events for their topics, and notes for the held topic.
 #[derive(Debug, Default)]
 pub struct Batch {
-    bytes: Vec<u8>,
-    entries: Vec<Entry>,
+    lanes: BTreeMap<(i32, Arc<str>), Lane>,
     pub notes: Vec<Note>,
     /// What counts against the batch limit.
     pub load: usize,
     /// Events by contract.
     pub tally: BTreeMap<String, u64>,
+    /// The transaction of its first event.
+    pub oldest: Option<Commit>,
+}
+
+/// One partition's events. Kept together, they pass through librdkafka with far fewer cache misses.
+#[derive(Debug, Default)]
+struct Lane {
+    bytes: Vec<u8>,
+    entries: Vec<Entry>,
 }
 
 #[derive(Debug)]
 struct Entry {
-    topic: Arc<str>,
-    partition: i32,
     origin: Origin,
     key: Option<Range<usize>>,
     value: Option<Range<usize>>,
@@ -48,6 +54,11 @@ impl<'a> Outgoing<'a> {
     pub fn headers(&self) -> impl Iterator<Item = (&'a [u8], Option<&'a [u8]>)> + use<'a> {
         Headers::unpack(self.packed_headers)
     }
+
+    /// As [`Record::bytes`].
+    pub fn bytes(&self) -> usize {
+        [self.key, self.value, Some(self.packed_headers)].into_iter().flatten().map(<[u8]>::len).sum()
+    }
 }
 
 /// One for the record and one for each whole KiB, so that a single limit bounds both count and memory.
@@ -58,13 +69,15 @@ fn load(bytes: usize) -> usize {
 impl Batch {
     pub fn push(&mut self, topic: Arc<str>, partition: i32, origin: Origin, record: &Record) {
         self.load += load(record.bytes());
+        self.oldest.get_or_insert(Commit { lsn: origin.sequence.position.commit, time: origin.commit_time });
+        let lane = self.lanes.entry((partition, topic)).or_default();
         let mut store = |part: &[u8]| {
-            self.bytes.extend_from_slice(part);
-            self.bytes.len() - part.len()..self.bytes.len()
+            lane.bytes.extend_from_slice(part);
+            lane.bytes.len() - part.len()..lane.bytes.len()
         };
         let (key, value) = (record.key.get().map(&mut store), record.value.get().map(&mut store));
         let headers = store(record.headers.packed());
-        self.entries.push(Entry { topic, partition, origin, key, value, headers });
+        lane.entries.push(Entry { origin, key, value, headers });
         match self.tally.get_mut(&record.contract) {
             Some(count) => *count += 1,
             None => drop(self.tally.insert(record.contract.clone(), 1)),
@@ -78,36 +91,45 @@ impl Batch {
         }
     }
 
-    pub fn events(&self) -> impl ExactSizeIterator<Item = Outgoing<'_>> {
-        self.entries.iter().map(|entry| Outgoing {
-            topic: &entry.topic,
-            partition: entry.partition,
-            sequence: entry.origin.sequence,
-            commit_time: entry.origin.commit_time,
-            key: entry.key.clone().map(|range| &self.bytes[range]),
-            value: entry.value.clone().map(|range| &self.bytes[range]),
-            packed_headers: &self.bytes[entry.headers.clone()],
+    /// For each partition, its events in order.
+    pub fn lanes(&self) -> impl Iterator<Item = impl Iterator<Item = Outgoing<'_>>> {
+        self.lanes.iter().map(|((partition, topic), Lane { bytes, entries })| {
+            entries.iter().map(|entry| Outgoing {
+                topic,
+                partition: *partition,
+                sequence: entry.origin.sequence,
+                commit_time: entry.origin.commit_time,
+                key: entry.key.clone().map(|range| &bytes[range]),
+                value: entry.value.clone().map(|range| &bytes[range]),
+                packed_headers: &bytes[entry.headers.clone()],
+            })
         })
     }
 
-    /// The transaction of its first event.
-    pub fn oldest(&self) -> Option<Commit> {
-        let origin = self.entries.first()?.origin;
-        Some(Commit { lsn: origin.sequence.position.commit, time: origin.commit_time })
+    /// Partition by partition.
+    pub fn events(&self) -> impl Iterator<Item = Outgoing<'_>> {
+        self.lanes().flatten()
+    }
+
+    pub fn event_count(&self) -> u64 {
+        self.tally.values().sum()
     }
 
     pub fn is_empty(&self) -> bool {
-        self.entries.is_empty() && self.notes.is_empty()
+        self.load == 0
     }
 
-    /// Empties it for reuse, keeping no more than `keep_bytes` of buffer.
-    pub fn recycle(&mut self, keep_bytes: usize) {
-        self.bytes.clear();
-        self.bytes.shrink_to(keep_bytes);
-        self.entries.clear();
+    /// Empties it for reuse. It keeps room for twice what it held, so that one huge event is soon forgotten.
+    pub fn recycle(&mut self) {
+        self.lanes.retain(|_, Lane { bytes, entries }| {
+            bytes.shrink_to(2 * bytes.len());
+            entries.shrink_to(2 * entries.len());
+            bytes.clear();
+            entries.drain(..).len() > 0
+        });
         self.notes.clear();
         self.tally.clear();
-        self.load = 0;
+        (self.load, self.oldest) = (0, None);
     }
 }
 

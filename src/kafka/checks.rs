@@ -1,6 +1,9 @@
 //! What is wrong with this cluster for a relay. Nothing here writes a record or fences an id of the ring.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use rdkafka::producer::Producer as _;
 
@@ -8,7 +11,7 @@ use super::{
     Acl, Cluster, NewTopic,
     acl::{DESCRIBE_CONFIGS, READ, WRITE, alter_command, tool},
     client::PATIENCE,
-    ring,
+    writer::Writer,
 };
 use crate::{
     batch::{TopicInfo, TopicState},
@@ -76,8 +79,10 @@ fn lacking(state: &TopicState) -> Vec<&'static str> {
         .collect()
 }
 
-fn transactions(config: &Config) -> Result<Option<Finding>> {
-    match ring::probe(config) {
+fn transactions(config: &Arc<Config>) -> Result<Option<Finding>> {
+    // This id is in no ring, so trying it fences no relay.
+    let probe = Writer::new(config, Some(config.kafka_namespace() + "probe"), None);
+    match probe.and_then(|writer| writer.initialise()) {
         Ok(()) => Ok(None),
         Err(Error { kind: Kind::Usage, message, fix }) => {
             let is_grant = fix.starts_with(&Acl::transactions(config).command(config));

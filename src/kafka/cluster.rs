@@ -35,6 +35,8 @@ const TOPICS_PER_REQUEST: usize = 20;
 pub struct Cluster {
     pub(super) config: Arc<Config>,
     pub(super) client: Arc<Producer>,
+    /// For a topic to be created by itself, so this cluster probably creates none.
+    has_waited_in_vain: Arc<AtomicBool>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -82,7 +84,8 @@ impl Cluster {
     pub fn new(config: &Arc<Config>) -> Result<Self> {
         let mut settings = settings::build(config, &[("linger.ms", "0"), ("compression.type", "lz4")])?;
         settings.set("batch.size", "200000").set("max.in.flight", "1");
-        Ok(Self { config: config.clone(), client: Arc::new(Producer::new(config, &settings)?) })
+        let client = Arc::new(Producer::new(config, &settings)?);
+        Ok(Self { config: config.clone(), client, has_waited_in_vain: Arc::default() })
     }
 
     pub fn config(&self) -> &Arc<Config> {
@@ -133,8 +136,6 @@ impl Cluster {
 
     /// Describes a topic after asking for it as Java's producer does, which creates it where the broker is set to.
     pub fn ask_for(&self, name: &str) -> Result<TopicState> {
-        static HAS_WAITED_IN_VAIN: AtomicBool = AtomicBool::new(false);
-
         let mut state = self.describe_one(name)?;
         if state != TopicState::Missing {
             return Ok(state);
@@ -148,7 +149,7 @@ impl Cluster {
         // is found while its events are held.
         let deadline = Instant::now() + AUTO_CREATION_PATIENCE;
         while state == TopicState::Missing
-            && !HAS_WAITED_IN_VAIN.fetch_or(Instant::now() > deadline, Ordering::Relaxed)
+            && !self.has_waited_in_vain.fetch_or(Instant::now() > deadline, Ordering::Relaxed)
         {
             std::thread::sleep(Duration::from_millis(20));
             state = self.describe_one(name)?;

@@ -14,6 +14,7 @@ mod ring;
 mod settings;
 mod sink;
 mod turns;
+mod writer;
 
 pub use acl::Acl;
 pub use cluster::{Cluster, NewTopic, Span};
@@ -21,7 +22,7 @@ pub use held_log::HeldLog;
 pub use reader::{Message, Reader};
 pub use ring::{RING_SIZE, Ring};
 pub use settings::check_properties;
-pub use sink::Sink;
+pub use sink::{Readiness, Sink};
 pub use turns::Turns;
 
 /// Runs `job` on another thread. If the future is dropped, the job still runs to its end.

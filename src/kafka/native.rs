@@ -5,9 +5,10 @@ use std::{
     time::{Duration, Instant},
 };
 
-use rdkafka::{bindings as sys, producer::Producer as _, types::RDKafkaRespErr};
+use rdkafka::{ClientConfig, bindings as sys, producer::Producer as _, types::RDKafkaRespErr};
 
 use super::client::Producer;
+use crate::{config::Config, error::Result};
 
 /// A librdkafka object and the function that frees it.
 pub struct Owned<T> {
@@ -84,4 +85,27 @@ pub fn register_partitions_soon(producer: &Producer) {
     }
     // SAFETY: the handle is a live transactional producer. Each `send` calls this function too, from this thread.
     unsafe { rd_kafka_txn_schedule_register_partitions(producer.client().native_ptr(), 0) }
+}
+
+/// A producer that sends the requests for all of a batch's partitions without waiting for answers between them.
+///
+/// Brokers recognise a repeat among a partition's last five requests, and librdkafka keeps to that for each partition.
+/// But it also allows only five per connection, and needs one for each partition, so every five partitions would cost
+/// a round trip. It checks that limit when a client is made and reads it when a connection comes up; here it is raised
+/// in between. The header calls a client's settings read-only, so Cargo.toml pins the version that was read.
+pub fn pipelining_producer(config: &Config, settings: &ClientConfig) -> Result<Producer> {
+    // `client.dns.lookup` applies only to the brokers that a client is made with.
+    if ["max.in.flight", "client.dns.lookup"].iter().any(|chosen| settings.get(chosen).is_some()) {
+        return Producer::new(config, settings);
+    }
+    let producer = Producer::new(config, settings.clone().remove("bootstrap.servers"))?;
+    let client = producer.client().native_ptr();
+    // SAFETY: the handle is live, and the strings outlive the calls. The client knows no broker until the second call,
+    // so no thread reads the setting while it is written.
+    unsafe {
+        let (settings, no_words) = (sys::rd_kafka_conf(client).cast_mut(), std::ptr::null_mut());
+        sys::rd_kafka_conf_set(settings, c"max.in.flight".as_ptr(), c"128".as_ptr(), no_words, 0);
+        sys::rd_kafka_brokers_add(client, c_string(&config.kafka.brokers).as_ptr());
+    }
+    Ok(producer)
 }

@@ -1,11 +1,13 @@
-//! The leader's loop: read the stream into one batch while the last one commits.
+//! The leader's loop: read the stream into one batch while the last one is sent and the one before commits.
 
 use std::{
+    collections::VecDeque,
     pin::{Pin, pin},
     sync::Arc,
     time::{Duration, Instant},
 };
 
+use futures_util::{StreamExt, stream::FuturesOrdered};
 use tokio::sync::Mutex;
 
 use super::{
@@ -17,7 +19,6 @@ use super::{
     },
     outlet::Outlet,
     retention::Retention,
-    takeover::explained,
 };
 use crate::{
     batch::{Published, Sealed},
@@ -25,9 +26,10 @@ use crate::{
     crash,
     error::{Error, Kind, Refusal, Result},
     event::Wal,
-    kafka::{Cluster, HeldLog, blocking},
+    kafka::{Cluster, HeldLog, Readiness, blocking},
     position::Lsn,
     postgres::{Database, Stream},
+    preflight,
     source::Sighting,
 };
 
@@ -37,7 +39,7 @@ const FAREWELL: Duration = Duration::from_secs(10);
 /// Leading this long with nothing to send ends an outage too. Taking over does not: a standing fault may allow that.
 const SETTLED: Duration = Duration::from_secs(3);
 
-type Flight = Pin<Box<dyn Future<Output = Result<(Published, Option<Sighting>)>>>>;
+type Flight = Pin<Box<dyn Future<Output = Result<(Published, Sighting)>>>>;
 
 pub(super) struct Leader {
     tracker: Tracker<Router>,
@@ -47,7 +49,9 @@ pub(super) struct Leader {
     log: Arc<Mutex<HeldLog>>,
     chores: Chores,
     retention: Option<Retention>,
-    flight: Option<Flight>,
+    flights: FuturesOrdered<Flight>,
+    /// Until the sink can take another batch. The longer one fills meanwhile, the fewer transactions it takes.
+    sink_busy: Option<Readiness>,
     confirmed: Option<Lsn>,
     since: Instant,
     /// Why to stop reading and publish what has been read.
@@ -67,13 +71,29 @@ pub(super) async fn while_connected<T>(
     database: &Database,
     work: impl Future<Output = Result<T, Setback>>,
 ) -> Result<T, Setback> {
-    tokio::select! {
+    let outcome = tokio::select! {
         biased;
         outcome = work => outcome,
         () = database.closed() => {
             Err(Error::unavailable("Postgres closed the connection", "check that Postgres is up").into())
         }
+    };
+    match outcome {
+        Err(setback) => Err(Setback { error: explained(setback.error, database).await, ..setback }),
+        done => done,
     }
+}
+
+/// Adds what is wrong with the publication now, and the SQL that mends it, to a refusal because it has changed.
+async fn explained(mut error: Error, database: &Database) -> Error {
+    if error.kind == Kind::Refused(Refusal::PublicationChanged)
+        && let Err(now) = preflight::publication(database).await
+        && now.kind == error.kind
+    {
+        error.message = format!("{}: {}", error.message, now.message);
+        error.fix = format!("{}\nthen {}", now.fix, error.fix);
+    }
+    error
 }
 
 impl Leader {
@@ -94,7 +114,8 @@ impl Leader {
             log,
             chores,
             retention,
-            flight: None,
+            flights: FuturesOrdered::new(),
+            sink_busy: None,
             confirmed: None,
             since: Instant::now(),
             pause: None,
@@ -127,10 +148,7 @@ impl Leader {
             tokio::time::sleep(FAREWELL).await;
         };
         tokio::select! {
-            outcome = while_connected(&database, work) => match outcome {
-                Err(setback) => Err(Setback { error: explained(setback.error, &database).await, ..setback }),
-                done => done,
-            },
+            outcome = while_connected(&database, work) => outcome,
             () = too_long => Ok(()),
         }
     }
@@ -140,39 +158,42 @@ impl Leader {
         let shutdown = relay.shutdown.clone();
         let mut asked = pin!(shutdown.asked());
         let mut alarm = pin!(tokio::time::sleep(Duration::ZERO));
-        let (mut has_read_all, mut oldest_in_flight) = (false, None);
+        let (mut has_read_all, mut oldest_in_flight) = (false, VecDeque::new());
         loop {
             if self.wants_wal() && !has_read_all {
                 has_read_all = self.read_buffered().await?;
             }
-            if self.flight.is_none() {
-                match self.next_batch() {
-                    Some(sealed) => {
-                        (oldest_in_flight, self.flight) = (sealed.batch.oldest(), Some(self.publish(sealed)))
-                    }
-                    None if self.tracker.packer.is_empty() && self.pause.is_some() => {
-                        self.confirm();
-                        return Ok(self.pause.take().unwrap_or(Pause::Shutdown));
-                    }
-                    None => {}
-                }
+            if self.can_send()
+                && let Some(sealed) = self.next_batch()
+            {
+                oldest_in_flight.push_back(sealed.batch.oldest);
+                self.publish(sealed);
             }
             self.confirm();
-            relay.metrics.note_in_hand(oldest_in_flight.or(self.tracker.packer.oldest()));
-            let deadline = self.tracker.deadline().filter(|_| self.flight.is_none()).map(Into::into);
+            let oldest = oldest_in_flight.iter().find_map(|oldest| *oldest);
+            relay.metrics.note_in_hand(oldest.or(self.tracker.packer.oldest()));
+            if self.flights.is_empty()
+                && self.tracker.packer.is_empty()
+                && let Some(pause) = self.pause.take()
+            {
+                return Ok(pause);
+            }
+            let deadline =
+                self.tracker.deadline().filter(|_| self.can_send() && self.pause.is_none()).map(Into::into);
             if let Some(deadline) = deadline.filter(|&deadline| deadline != alarm.deadline()) {
                 alarm.as_mut().reset(deadline);
             }
             let (wants_wal, is_running) = (self.wants_wal(), self.pause.is_none());
             tokio::select! {
                 biased;
-                landed = or_never(self.flight.as_mut()) => {
-                    (oldest_in_flight, self.flight) = (None, None);
+                Some(landed) = self.flights.next() => {
+                    oldest_in_flight.pop_front();
                     let (published, sighting) = landed?;
                     self.tracker.settle(published)?;
-                    sighting.into_iter().for_each(|sighting| self.tracker.sighted(sighting));
+                    self.tracker.sighted(sighting);
                     relay.outage.end();
                 }
+                () = or_never(self.sink_busy.as_mut()) => self.sink_busy = None,
                 () = &mut asked, if is_running => self.pause = Some(Pause::Shutdown),
                 Ok(()) = relay.contracts.changed(), if is_running => {
                     self.pause = Some(Pause::Review(Scope { contracts: true, ..Scope::default() }));
@@ -187,6 +208,13 @@ impl Leader {
                 () = tokio::task::yield_now(), if wants_wal && !has_read_all => {}
             }
         }
+    }
+
+    /// A batch that is not full sets out before the last has committed only where that wait is the network's. Nearby,
+    /// it would merely give busy brokers more transactions.
+    fn can_send(&self) -> bool {
+        let is_urgent = self.outlet.is_distant() || !self.tracker.has_room();
+        self.sink_busy.is_none() && (self.flights.is_empty() || is_urgent)
     }
 
     fn wants_wal(&self) -> bool {
@@ -237,28 +265,27 @@ impl Leader {
     }
 
     /// The publication is looked at after the batch's rows were read and before they commit, while they are being sent.
-    fn publish(&self, sealed: Sealed) -> Flight {
+    fn publish(&mut self, sealed: Sealed) {
         let (outlet, database) = (self.outlet.clone(), self.database.clone());
         let fingerprint = sealed.checkpoint.publication.clone();
-        Box::pin(async move {
-            let mut seen = None;
+        let (readiness, ticket) = outlet.sink.stage(sealed);
+        self.sink_busy = Some(readiness);
+        self.flights.push_back(Box::pin(async move {
             let gate = async {
                 let sighting = database.sighting().await?;
-                resume::same_publication(&fingerprint, &sighting)?;
-                seen = Some((sighting, Instant::now()));
-                Ok(())
+                resume::same_publication(&fingerprint, &sighting).map(|()| (sighting, Instant::now()))
             };
-            let published = outlet.sink.publish(sealed, gate).await?;
+            let (published, (sighting, seen)) = ticket.commit_if(gate).await?;
             outlet.count(&published);
-            if let (Ok(()), Some((sighting, at))) = (&published.outcome, &seen) {
+            if published.outcome.is_ok() {
                 // On the server's clock, so that skew between the two hosts does not count.
-                let now = sighting.now + at.elapsed().as_micros() as i64;
+                let now = sighting.now + seen.elapsed().as_micros() as i64;
                 for event in published.sealed.batch.events() {
                     outlet.metrics.latency.observe((now - event.commit_time).max(0) as f64 / 1e6);
                 }
             }
-            Ok((published, seen.map(|(sighting, _)| sighting)))
-        })
+            Ok((published, sighting))
+        }));
     }
 
     fn confirm(&mut self) {
@@ -274,7 +301,7 @@ impl Leader {
         if let Some(scope) = self.chores.attend(news, &mut self.tracker) {
             self.pause = Some(Pause::Review(scope));
         }
-        if self.flight.is_none() && self.since.elapsed() > SETTLED {
+        if self.flights.is_empty() && self.since.elapsed() > SETTLED {
             relay.outage.end();
         }
     }

@@ -48,8 +48,8 @@ struct Relay {
     /// What to try again when leading begins.
     first_review: Scope,
     outage: Outage,
-    /// Whether this process has seen that it may do its work in Kafka.
-    has_access: bool,
+    /// Whether this process has seen that it may do its work in Kafka, and has logged its warnings.
+    has_passed_preflight: bool,
 }
 
 /// Relays until a signal, or until an error that waiting cannot cure.
@@ -72,8 +72,16 @@ pub async fn run(config: Config) -> Result<()> {
     };
     let contracts = contracts::watch(config.clone(), metrics.clone(), loaded, stamp);
     let (caution, first_review) = (Caution::default(), Scope::EVERYTHING);
-    let mut relay =
-        Relay { config, metrics, shutdown, contracts, caution, first_review, outage, has_access: false };
+    let mut relay = Relay {
+        config,
+        metrics,
+        shutdown,
+        contracts,
+        caution,
+        first_review,
+        outage,
+        has_passed_preflight: false,
+    };
     while !relay.shutdown.is_asked() {
         let outcome = relay.attempt().await;
         relay.metrics.leader.set(0);

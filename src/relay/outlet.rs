@@ -18,6 +18,9 @@ use crate::{
     metrics::Metrics,
 };
 
+/// From this round trip on, a transaction spends more time on the network than in the brokers.
+const DISTANT: Duration = Duration::from_micros(1500);
+
 /// Producers that have fenced every earlier leader.
 pub struct Outlet {
     pub cluster: Cluster,
@@ -49,8 +52,8 @@ impl Outlet {
         loop {
             let ring = Ring::fence(config, ids, smallest_limit)?;
             let checkpoint = checkpoints::latest(cluster)?;
-            ids = ids.max(checkpoint.as_ref().map_or(0, |checkpoint| checkpoint.ring));
-            if ring.covers(ids) {
+            let recorded = checkpoint.as_ref().map_or(0, |checkpoint| checkpoint.ring);
+            if recorded <= ids {
                 let round_trip = ring.round_trip();
                 let (sink, topics) = (Sink::start(ring)?, states.into_iter().collect());
                 return Ok((
@@ -58,7 +61,12 @@ impl Outlet {
                     checkpoint,
                 ));
             }
+            ids = recorded;
         }
+    }
+
+    pub(super) fn is_distant(&self) -> bool {
+        self.round_trip >= DISTANT
     }
 
     /// Commits a checkpoint with no events.

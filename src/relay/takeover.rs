@@ -21,7 +21,7 @@ use super::{
 };
 use crate::{
     checkpoint::Checkpoint,
-    error::{Error, Kind, Refusal, Result},
+    error::{Error, Kind, Result},
     kafka::{Cluster, HeldLog, blocking, checkpoints},
     postgres::{Database, Replication, Stream},
     preflight,
@@ -33,36 +33,28 @@ const STANDBY_INTERVAL: Duration = Duration::from_millis(100);
 
 impl Relay {
     pub(super) async fn take_over(&mut self) -> Result<Leader, Setback> {
-        let cluster = Cluster::new(&self.config)?;
         let database = Arc::new(Database::connect(&self.config).await?);
         database.require_primary()?;
-        for warning in preflight::server(&database).await? {
-            if self.first_review.rejected && !self.outage.is_ongoing() {
-                tracing::warn!(rule = warning.rule, fix = warning.fix, "{}", warning.message);
-            }
-        }
+        let mut warnings = preflight::server(&database).await?;
         let contracts = self.contracts.borrow().contracts.clone();
         preflight::columns(&self.config, &contracts, &database).await?;
         // Before standing by, so that a rollout with wrong Kafka settings never replaces a working leader.
-        if !self.has_access {
-            for warning in preflight::kafka(&cluster, &contracts).await? {
+        if !self.has_passed_preflight {
+            warnings.extend(preflight::kafka(&Cluster::new(&self.config)?, &contracts).await?);
+            for warning in warnings {
                 tracing::warn!(rule = warning.rule, fix = warning.fix, "{}", warning.message);
             }
-            self.has_access = true;
+            self.has_passed_preflight = true;
         }
-        let (server, stream) = self.take_slot(&database, &cluster).await?;
-        // A standby may have waited for weeks, and its client knows only the credentials of that day.
-        let cluster = if self.metrics.standby.get() == 1 { Cluster::new(&self.config)? } else { cluster };
-        let leader = while_connected(&database, self.take_kafka(&database, cluster, server, stream)).await;
-        match leader {
-            Err(setback) => Err(Setback { error: explained(setback.error, &database).await, ..setback }),
-            leader => leader,
-        }
+        let (server, stream) = self.take_slot(&database).await?;
+        // Only now: a standby may wait for weeks, and a client knows only the credentials that it was made with.
+        let cluster = Cluster::new(&self.config)?;
+        while_connected(&database, self.take_kafka(&database, cluster, server, stream)).await
     }
 
-    async fn take_slot(&mut self, database: &Database, cluster: &Cluster) -> Result<(Server, Stream)> {
+    async fn take_slot(&mut self, database: &Database) -> Result<(Server, Stream)> {
         loop {
-            let Some(slot) = database.slot().await? else { return Err(self.why_no_slot(cluster).await?) };
+            let Some(slot) = database.slot().await? else { return Err(self.why_no_slot().await?) };
             // Each failed start is an error in the server's log, and takes one of its senders.
             if slot.active_pid.is_none() {
                 let mut replication = Replication::connect(&self.config).await?;
@@ -82,8 +74,8 @@ impl Relay {
         }
     }
 
-    async fn why_no_slot(&self, cluster: &Cluster) -> Result<Error> {
-        let (slot, cluster) = (self.config.slot(), cluster.clone());
+    async fn why_no_slot(&self) -> Result<Error> {
+        let (slot, cluster) = (self.config.slot(), Cluster::new(&self.config)?);
         Ok(match blocking(move || checkpoints::latest(&cluster)).await? {
             Some(checkpoint) => resume::no_slot(&slot, &checkpoint),
             None => Error::usage(
@@ -151,16 +143,4 @@ impl Relay {
         let tracker = Tracker::new(packer, slot.confirmed, Instant::now());
         Ok(Leader::new(tracker, stream, database.clone(), Arc::new(outlet), Arc::new(Mutex::new(log))))
     }
-}
-
-/// Adds what is wrong with the publication now, and the SQL that mends it, to a refusal because it has changed.
-pub(super) async fn explained(mut error: Error, database: &Database) -> Error {
-    if error.kind == Kind::Refused(Refusal::PublicationChanged)
-        && let Err(now) = preflight::publication(database).await
-        && now.kind == error.kind
-    {
-        error.message = format!("{}: {}", error.message, now.message);
-        error.fix = format!("{}\nthen {}", now.fix, error.fix);
-    }
-    error
 }

@@ -50,6 +50,22 @@ fn a_hundred_thousand_held_events() {
 }
 
 #[test]
+fn a_full_quarantine_holds_the_stream_until_there_is_room() {
+    const CAP: usize = 200_000;
+    let world = alone();
+    insert(&world, "order.later", CAP + 10);
+    let last = world.order("free");
+    let relay = world.start();
+    relay.wait_for_metric("outboxd_stream_held", 1.0);
+    assert_eq!(relay.metric("outboxd_held_events"), Some(CAP as f64));
+    assert!(world.reader("orders").read_to_end().is_empty());
+
+    world.contract("order.later", "topic = '{name}.orders'\nsubject = 'topic-record'", &[ORDER_SCHEMA]);
+    assert!(world.records("orders", CAP + 11).iter().any(|record| record.id() == last));
+    assert_eq!(measured(&world, &["audit", "--json"]).json()["counts"]["published"], CAP + 11);
+}
+
+#[test]
 fn a_million_rows_backfilled_and_audited() {
     const ROWS: usize = 1_000_000;
     let world = World::builder().kafka(Kafka::builder().start()).build();

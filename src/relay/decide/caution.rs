@@ -12,13 +12,13 @@ use crate::{
 };
 
 /// The batch limit: this many events, where an event counts once more for each KiB.
-/// Larger batches cost more CPU per event, as they no longer fit the processor's cache.
+/// Each further thousand costs about 5 MB of memory, and gains a few percent of rate.
 pub const BATCH_LOAD: usize = 3_000;
 
-/// A transaction also costs three round trips, and a request and a marker per partition. Where those dominate,
+/// A transaction also costs round trips, and a request and a marker per partition. Where those dominate,
 /// batches grow in step with them, up to these loads.
 const LOAD_PER_ROUND_TRIP_MS: usize = 1_000;
-const DISTANT_LOAD: usize = 20_000;
+const DISTANT_LOAD: usize = 8_000;
 const LOAD_PER_PARTITION: usize = 40;
 const SCATTERED_LOAD: usize = 6_000;
 
@@ -90,7 +90,7 @@ impl Caution {
         let topics: BTreeSet<_> = batch.events().map(|event| event.topic).collect();
         caution.topics.extend(topics.into_iter().map(str::to_owned));
         let mut events = batch.events();
-        let is_search = failure.rejection.is_some() && events.len() > 0;
+        let is_search = failure.rejection.is_some() && batch.event_count() > 0;
         if let (Some(reason), Some(event), None) = (failure.rejection, events.next(), events.next()) {
             caution.rejected.insert(event.sequence, reason);
             caution.last_rejected = Some(event.sequence);
@@ -121,11 +121,11 @@ mod tests {
 
     #[test]
     fn batches_grow_with_distance_and_partitions_but_keep_a_lesson() {
-        for (millis, partitions, load) in [(0, 6, 3_000), (8, 6, 8_000), (200, 6, 20_000), (0, 300, 6_000)] {
+        for (millis, partitions, load) in [(0, 6, 3_000), (5, 6, 5_000), (200, 6, 8_000), (0, 300, 6_000)] {
             let sized = Caution::default().sized_for(Duration::from_millis(millis), partitions);
             assert_eq!((sized.batch_load, sized.split_load), (load, load));
         }
         let taught = Caution { batch_load: 7, ..Caution::default() }.sized_for(Duration::from_millis(20), 6);
-        assert_eq!((taught.batch_load, taught.split_load), (7, 20_000));
+        assert_eq!((taught.batch_load, taught.split_load), (7, 8_000));
     }
 }

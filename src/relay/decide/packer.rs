@@ -10,9 +10,6 @@ use crate::{
     ledger::Entry,
 };
 
-/// Buffers that one huge event has grown are cut back to this.
-const KEEP_BYTES: usize = 8 << 20;
-
 /// How much of an id, type, key or message a held event's state keeps. The row itself is kept whole.
 const SHOWN_CHARS: usize = 1_000;
 
@@ -89,7 +86,7 @@ impl<R: Route> Packer<R> {
     }
 
     pub fn oldest(&self) -> Option<Commit> {
-        self.batch.oldest()
+        self.batch.oldest
     }
 
     pub fn is_full(&self) -> bool {
@@ -182,11 +179,11 @@ impl<R: Route> Packer<R> {
         }
     }
 
-    /// Ends the batch. Publish batches in the order of sealing, each after the last has been settled.
+    /// Ends the batch. Commit and settle batches in the order of sealing, and none after one that has failed.
     pub fn seal(&mut self) -> Sealed {
         self.batches = self.batches.wrapping_add(1);
         let batch = std::mem::replace(&mut self.batch, std::mem::take(&mut self.spare));
-        self.checkpoint.events += batch.events().len() as u64;
+        self.checkpoint.events += batch.event_count();
         Sealed { batch, checkpoint: self.checkpoint.clone() }
     }
 
@@ -198,7 +195,7 @@ impl<R: Route> Packer<R> {
         if !batch.is_empty() {
             self.caution.after_success();
         }
-        batch.recycle(KEEP_BYTES);
+        batch.recycle();
         self.spare = batch;
         Ok(checkpoint)
     }

@@ -163,7 +163,7 @@ fn no_row_is_skipped_when_lsns_fall_within_a_transaction() {
         tracker.take(&Wal::Insert { change: Lsn(change), row: row("a") }).unwrap();
     }
     let batch = tracker.seal(Instant::now()).batch;
-    assert_eq!(batch.events().len(), 4);
+    assert_eq!(batch.event_count(), 4);
     assert!(batch.events().map(|event| event.sequence).is_sorted_by(|a, b| a < b));
 }
 

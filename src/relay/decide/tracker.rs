@@ -169,7 +169,7 @@ impl<R: Route> Tracker<R> {
         self.waiting_since.map(|since| since + BACKLOG_LINGER).or(idle).filter(|_| !self.is_mid_transaction())
     }
 
-    /// The next batch, if it is time. Ask only when the last one has been settled.
+    /// The next batch, if it is time.
     pub fn poll(&mut self, now: Instant, is_behind: bool) -> Option<Sealed> {
         let is_due = if self.packer.is_empty() {
             self.deadline().is_some_and(|deadline| now >= deadline)

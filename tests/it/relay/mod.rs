@@ -9,6 +9,7 @@ mod late_commit;
 mod outages;
 mod records;
 mod transactions;
+mod wiretap;
 
 use std::collections::BTreeMap;
 

@@ -2,6 +2,7 @@
 
 use std::{
     collections::HashSet,
+    io::Write,
     sync::{Arc, LazyLock, Mutex, MutexGuard, PoisonError},
     thread::sleep,
     time::Duration,
@@ -13,7 +14,11 @@ use outboxd::{
 };
 use testbed::{Kafka, ORDER_SCHEMA, OnDrop, Postgres, order_payload, run, wait_until};
 
-use super::{late_commit::LateCommit, *};
+use super::{
+    late_commit::LateCommit,
+    wiretap::{END_TXN, PRODUCE, Wiretap, read_frame, transactional_id},
+    *,
+};
 
 const ID_EXPIRY: Duration = Duration::from_secs(4);
 
@@ -133,6 +138,64 @@ fn a_commit_that_arrives_in_the_ids_next_transaction_tears_nothing() {
         assert_ne!(proxy.answer(), Some(0), "the broker accepted the late commit");
         relay.metric("outboxd_restarts_total") == restarts
     });
+}
+
+/// The request never arrives, however often it is sent, while the batch behind it is sent and ready to commit.
+#[test]
+fn no_batch_commits_ahead_of_one_whose_commit_is_lost() {
+    let (world, kafka) = world();
+    world.configure("kafka.properties.'transaction.timeout.ms' = 3000");
+    let world = numbered(world);
+    world.orders(10_000);
+    let commits = Arc::new(Mutex::new(Vec::new()));
+    let seen = commits.clone();
+    let wiretap = Wiretap::behind(kafka.proxy(0), move |client, mut server| {
+        loop {
+            let frame = read_frame(client)?;
+            if frame[4..6] == END_TXN {
+                let mut commits = seen.lock().unwrap();
+                commits.push(transactional_id(&frame).to_vec());
+                // The first commit is the new leader's checkpoint.
+                if commits.get(1) == commits.last() {
+                    continue;
+                }
+            }
+            server.write_all(&frame)?;
+        }
+    });
+    let relay = start_leading(&world);
+    wait_until("the relay to give up", || relay.metric("outboxd_restarts_total") > Some(0.0));
+    relay.kill();
+    drop(wiretap);
+    assert!(commits.lock().unwrap().len() > 2, "the batch behind it was not ended");
+    let _relay = world.start();
+    assert_exactly_once(&world);
+}
+
+/// With librdkafka's own limit of five, these requests would never be complete.
+#[test]
+fn a_batchs_partitions_are_sent_without_waiting_for_answers() {
+    const PARTITIONS: usize = 12;
+    let (world, kafka) = world();
+    world.configure(&format!("topics.'{{name}}.orders'.partitions = {PARTITIONS}"));
+    world.setup();
+    let topic = world.topic("orders");
+    let _wiretap = Wiretap::behind(kafka.proxy(0), move |client, mut server| {
+        let (mut waiting, mut partitions) = (Vec::new(), 0);
+        loop {
+            let frame = read_frame(client)?;
+            let has_events =
+                frame[4..6] == PRODUCE && frame.windows(topic.len()).any(|it| it == topic.as_bytes());
+            partitions += usize::from(has_events);
+            waiting.extend(frame);
+            if partitions % PARTITIONS == 0 {
+                server.write_all(&std::mem::take(&mut waiting))?;
+            }
+        }
+    });
+    copy_orders(&world.sql(), (0..500).map(|n| format!("key-{n}")));
+    let _relay = world.start();
+    world.records("orders", 500);
 }
 
 #[test]

@@ -94,6 +94,12 @@ fn catches_a_producer_that_carries_on_after_doubt() {
 }
 
 #[test]
+fn catches_batches_that_overlap_too_far() {
+    assert_caught(Bug::StagesTooSoon, |violation| matches!(violation, Violation::Reordered(_)));
+    assert_caught(Bug::CommitsTooSoon, is_lost);
+}
+
+#[test]
 fn catches_a_leader_that_forgets_held_keys() {
     assert_caught(Bug::ForgetsHolds, |violation| matches!(violation, Violation::Reordered(_)));
 }

@@ -1,16 +1,15 @@
 //! Drives the real decisions as the daemon does. At each `await` anything may happen, a crash included.
 
 use std::{
-    cell::{RefCell, RefMut},
+    cell::{Cell, RefCell, RefMut},
     collections::{BTreeMap, VecDeque},
     future::poll_fn,
-    pin::Pin,
     rc::Rc,
     task::Poll,
     time::{Duration, Instant},
 };
 
-use futures_util::poll;
+use futures_util::{FutureExt, StreamExt, stream::FuturesOrdered};
 use outboxd::{
     batch::{Failure, Published, Sealed, TopicInfo, TopicState},
     checkpoint::{Checkpoint, Source},
@@ -49,6 +48,8 @@ pub enum Bug {
     IgnoresHistory,
     ResendsAfterError,
     KeepsSuspectEpoch,
+    StagesTooSoon,
+    CommitsTooSoon,
     ForgetsHolds,
 }
 
@@ -67,9 +68,9 @@ struct Attempt<'a> {
     connection: u64,
     turns: RefCell<Turns>,
     producers: RefCell<BTreeMap<usize, Producer>>,
+    /// How many batches have been begun, staged and committed.
+    progress: [Cell<usize>; 3],
 }
-
-type Flight<'a> = Pin<Box<dyn Future<Output = Result<(Published, Option<Sighting>)>> + 'a>>;
 
 fn outage(what: &str) -> Error {
     Error::unavailable(what, "")
@@ -95,8 +96,11 @@ impl Relay {
     /// Lets the rest of the world move. A relay that was killed does nothing more.
     async fn pause(&self) -> Result<()> {
         let mut has_waited = false;
-        poll_fn(|_| if std::mem::replace(&mut has_waited, true) { Poll::Ready(()) } else { Poll::Pending })
-            .await;
+        poll_fn(|context| {
+            context.waker().wake_by_ref();
+            if std::mem::replace(&mut has_waited, true) { Poll::Ready(()) } else { Poll::Pending }
+        })
+        .await;
         if self.world().processes[self.index].is_killed { Err(outage("killed")) } else { Ok(()) }
     }
 
@@ -132,7 +136,15 @@ impl Relay {
         world.servers[server].holder = Some(connection);
         world.tell(format_args!("relay {} takes the slot on server {server}", self.index));
         let (boots, turns) = (world.servers[server].boots, RefCell::new(Turns::new(world.plan.ring)));
-        Some(Attempt { relay: self, server, boots, connection, turns, producers: RefCell::default() })
+        Some(Attempt {
+            relay: self,
+            server,
+            boots,
+            connection,
+            turns,
+            producers: RefCell::default(),
+            progress: Default::default(),
+        })
     }
 }
 
@@ -264,7 +276,7 @@ impl Attempt<'_> {
         first_review.rejected = false;
 
         let mut tracker = Tracker::new(packer, from, self.relay.now());
-        let (mut buffer, mut flight, mut pause) = (VecDeque::new(), None::<Flight>, None);
+        let (mut buffer, mut flights, mut pause) = (VecDeque::new(), FuturesOrdered::new(), None);
         loop {
             self.relay.pause().await?;
             let wants_wal = |it: &Tracker<_>| it.has_room() && (pause.is_none() || it.is_mid_transaction());
@@ -282,32 +294,35 @@ impl Attempt<'_> {
                     tracker.packer.learn(&topic, &self.describe(&topic)?);
                 }
             }
-            if let Some(landing) = &mut flight {
-                if let Poll::Ready(landed) = poll!(landing) {
-                    let (published, sighting) = landed?;
-                    tracker.settle(published)?;
-                    sighting.into_iter().for_each(|sighting| tracker.sighted(sighting));
-                    flight = None;
-                }
-            } else if let Some(scope) = pause.filter(|_| tracker.packer.is_empty()) {
+            if let Some(Some(landed)) = flights.next().now_or_never() {
+                let (published, sighting) = landed?;
+                tracker.settle(published)?;
+                tracker.sighted(sighting);
+            } else if let Some(scope) = pause.filter(|_| tracker.packer.is_empty() && flights.is_empty()) {
                 self.review(&mut tracker, &mut log, scope)?;
                 if tracker.must_restart() {
                     return Ok(());
                 }
                 pause = None;
-            } else {
+            } else if flights.is_empty() || flights.len() == 1 && self.is_staged() {
                 let (now, is_behind) = (self.relay.now(), self.world().one_in(3));
                 let sealed = match pause {
                     None => tracker.poll(now, is_behind),
-                    Some(_) => (!wants_wal(&tracker)).then(|| tracker.seal(now)),
+                    Some(_) if wants_wal(&tracker) || tracker.packer.is_empty() => None,
+                    Some(_) => Some(tracker.seal(now)),
                 };
-                flight = sealed.map(|sealed| Box::pin(self.publish_if_unchanged(sealed)) as Flight);
+                flights.extend(sealed.map(|sealed| self.publish_if_unchanged(sealed)));
             }
             self.confirm(&tracker);
             if pause.is_none() && self.world().one_in(20) {
                 pause = self.reason_to_review(&mut tracker, &mut log)?;
             }
         }
+    }
+
+    fn is_staged(&self) -> bool {
+        let [begun, staged, _] = &self.progress;
+        staged == begun || self.relay.has(Bug::StagesTooSoon)
     }
 
     fn confirm(&self, tracker: &Tracker<Contracts>) {
@@ -348,37 +363,42 @@ impl Attempt<'_> {
         review::review(&mut tracker.packer, self, log, scope)
     }
 
-    async fn publish_if_unchanged(&self, sealed: Sealed) -> Result<(Published, Option<Sighting>)> {
+    async fn publish_if_unchanged(&self, sealed: Sealed) -> Result<(Published, Sighting)> {
         let sighting = self.sighting()?;
         resume::same_publication(&sealed.checkpoint.publication, &sighting)?;
-        Ok((self.publish(sealed).await, Some(sighting)))
+        Ok((self.publish(sealed).await, sighting))
     }
 
     async fn publish(&self, sealed: Sealed) -> Published {
-        let mut outcome = self.send_batch(&sealed).await;
+        let [begun, _, committed] = &self.progress;
+        let place = begun.replace(begun.get() + 1);
+        let mut outcome = self.send_batch(&sealed, place).await;
         if outcome.is_err() && self.relay.has(Bug::ResendsAfterError) {
-            outcome = self.send_batch(&sealed).await;
+            outcome = self.send_batch(&sealed, place).await;
         }
+        committed.set(committed.get() + usize::from(outcome.is_ok()));
         let (relay, next) = (self.relay.index, sealed.checkpoint.next);
-        let (events, notes, is_ok) = (sealed.batch.events().len(), sealed.batch.notes.len(), outcome.is_ok());
+        let (events, notes, is_ok) = (sealed.batch.event_count(), sealed.batch.notes.len(), outcome.is_ok());
         self.world()
             .tell(format_args!("relay {relay} sent {events} events, {notes} notes, {next:?}: {is_ok}"));
         Published { sealed, outcome }
     }
 
-    async fn send_batch(&self, Sealed { batch, checkpoint }: &Sealed) -> Result<(), Failure> {
-        let suspect = self.turns.borrow_mut().take_suspect();
-        if let Some(id) = suspect.filter(|_| !self.relay.has(Bug::KeepsSuspectEpoch)) {
-            self.initialise(id).await?;
-        }
-        let producer = self.producers.borrow().get(&self.turns.borrow().current()).copied();
+    /// `place` is how many batches came before it.
+    async fn send_batch(&self, Sealed { batch, checkpoint }: &Sealed, place: usize) -> Result<(), Failure> {
+        let [_, staged, committed] = &self.progress;
+        let id = self.turns.borrow_mut().take();
+        let producer = self.producers.borrow().get(&id).copied();
         let send = |producer, payload| self.call(move |world| world.kafka.send(producer, payload));
         let checkpoint = Payload::Checkpoint(Box::new(checkpoint.clone()));
         let is_together = producer.is_some() && !self.relay.has(Bug::CheckpointApart);
         if is_together {
             send(producer, checkpoint.clone()).await?;
         }
-        for event in batch.events() {
+        // In the one log that all topics share, order shows across partitions too.
+        let mut events: Vec<_> = batch.events().collect();
+        events.sort_by_key(|event| event.sequence);
+        for event in events {
             if event.topic == STRICT && !self.world().kafka.is_lenient {
                 return Err(Failure { error: outage("rejected"), rejection: Some("invalid".into()) });
             }
@@ -390,14 +410,23 @@ impl Attempt<'_> {
             send(producer, note.into()).await?;
         }
         if let Some(producer) = producer {
+            staged.set(place + 1);
+            while committed.get() < place && !self.relay.has(Bug::CommitsTooSoon) {
+                self.relay.pause().await?;
+            }
+            let slowness = self.world().random.u8(..6);
+            for _ in 0..slowness {
+                self.relay.pause().await?;
+            }
             let was_resent = self.call(|world| {
                 world.kafka.commit(producer)?;
                 let was_resent = world.plan.delays_commits && world.one_in(6);
                 world.kafka.strays.extend(was_resent.then_some(producer));
                 Ok(was_resent)
             });
-            let was_resent = was_resent.await?;
-            self.turns.borrow_mut().committed(was_resent);
+            if was_resent.await? && !self.relay.has(Bug::KeepsSuspectEpoch) {
+                self.initialise(id).await?;
+            }
         }
         if !is_together {
             send(None, checkpoint).await?;
