@@ -131,6 +131,19 @@ impl ProducerContext for Context {
 
 impl ConsumerContext for Context {}
 
+/// Gives a new client a moment to connect for good. Asked for something while it has no connection, librdkafka sleeps
+/// for up to a second, and it closes its first connection, to a broker without an id, as soon as that has answered.
+/// `serve_events` is for a client with no thread to fetch its token.
+pub fn wait_for_connection(client: &rdkafka::client::Client<Context>, topic: &str, serve_events: impl Fn()) {
+    for _ in 0..4 {
+        serve_events();
+        if client.fetch_metadata(Some(topic), Duration::from_secs(1)).is_ok_and(|it| it.orig_broker_id() >= 0)
+        {
+            return;
+        }
+    }
+}
+
 /// A client that is destroyed on another thread, as that waits for librdkafka's threads and for dead brokers.
 pub struct Client<T: Send + 'static>(Option<T>);
 

@@ -15,7 +15,7 @@ use rdkafka::{
 
 use super::{
     Span,
-    client::{Client, Context, PATIENCE},
+    client::{Client, Context, PATIENCE, wait_for_connection},
     settings,
 };
 use crate::{
@@ -71,7 +71,8 @@ impl Reader {
         let mut settings = settings::build(config, &defaults)?;
         // With a rack a follower would answer, and it learns of commits later than the leader.
         settings.remove("client.rack");
-        let consumer = Client::new(config, &settings)?;
+        let consumer: Client<BaseConsumer<_>> = Client::new(config, &settings)?;
+        wait_for_connection(consumer.client(), topic, || drop(consumer.poll(Duration::from_millis(1))));
         Ok(Self { consumer, topic: topic.to_owned(), unfinished: RefCell::default() })
     }
 

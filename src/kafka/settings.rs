@@ -64,6 +64,8 @@ pub(super) fn build(config: &Config, defaults: &[(&str, &str)]) -> Result<Client
     settings
         .set("client.id", format!("outboxd-{}", config.name))
         .set("socket.keepalive.enable", "true")
+        // Half of this also passes between a new client's first connection and its second.
+        .set("reconnect.backoff.ms", "20")
         .set("reconnect.backoff.max.ms", "1000")
         .set("allow.auto.create.topics", "false")
         .set("enable.metrics.push", "false")

@@ -14,7 +14,7 @@ use rdkafka::{
 
 use super::{
     Acl, checkpoints,
-    client::{PATIENCE, Producer},
+    client::{PATIENCE, Producer, wait_for_connection},
     native, settings,
 };
 use crate::{
@@ -68,8 +68,7 @@ impl Writer {
             "if this service has no transactions, set kafka.delivery = \"at-least-once\"";
         let (config, producer, id) =
             (&self.config, &self.producer, self.transactional_id().unwrap_or_default());
-        // Asked for a producer id before it knows a broker, librdkafka sleeps for half a second.
-        self.ping();
+        wait_for_connection(producer.client(), &self.checkpoint_topic, || ());
         let Err(cause) = producer.init_transactions(PATIENCE) else { return Ok(()) };
         let mut error =
             producer.context().unavailable(&format!("initialise the transactional id `{id}`"), &cause);
@@ -99,13 +98,12 @@ impl Writer {
 
     /// The quickest of a few trivial requests.
     pub fn round_trip(&self) -> Duration {
-        (0..3).map_while(|_| self.ping()).min().unwrap_or_default()
-    }
-
-    fn ping(&self) -> Option<Duration> {
-        let started = Instant::now();
-        self.producer.client().fetch_metadata(Some(&self.checkpoint_topic), PATIENCE).ok()?;
-        Some(started.elapsed())
+        let time = |_| {
+            let started = Instant::now();
+            self.producer.client().fetch_metadata(Some(&self.checkpoint_topic), PATIENCE).ok()?;
+            Some(started.elapsed())
+        };
+        (0..3).map_while(time).min().unwrap_or_default()
     }
 
     /// Does all that can be done without a consumer seeing it. With no transactions, that is nothing.
