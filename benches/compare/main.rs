@@ -24,7 +24,7 @@ use std::time::Duration;
 
 use clap::{Parser, Subcommand, ValueEnum};
 
-use plan::{Contender, Section};
+use plan::{Contender, Load, Section};
 use results::Results;
 use rig::Rig;
 
@@ -158,7 +158,12 @@ fn run_section(section: Section, options: &Options, results: &Results) {
         if rig.as_ref().is_none_or(|rig| rig.has_tls() != heat.shape.tls) {
             drop(rig.take());
             let fresh = Rig::start(section.brokers(), heat.shape.tls);
-            transaction::warm_brokers(&fresh.kafka, options.duration() * 5 * fresh.brokers as u32);
+            transaction::warm_brokers(&fresh.kafka, options.duration() * 3 * fresh.brokers as u32);
+            // Only a real load makes the brokers compile the rest. Later contenders find that done.
+            if !options.quick {
+                let loads = cases.iter().filter(|case| !matches!(case.load, Load::Idle | Load::Start));
+                trials::run(&fresh, &heat, &loads.copied().collect::<Vec<_>>(), options, |_, _| ());
+            }
             rig = Some(fresh);
         }
         trials::run(rig.as_ref().unwrap(), &heat, &cases, options, |case, samples| {
