@@ -71,6 +71,7 @@ impl Batch {
         self.load += load(record.bytes());
         self.oldest.get_or_insert(Commit { lsn: origin.sequence.position.commit, time: origin.commit_time });
         let lane = self.lanes.entry((partition, topic)).or_default();
+        lane.bytes.reserve(record.bytes());
         let mut store = |part: &[u8]| {
             lane.bytes.extend_from_slice(part);
             lane.bytes.len() - part.len()..lane.bytes.len()

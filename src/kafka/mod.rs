@@ -20,7 +20,7 @@ pub use acl::Acl;
 pub use cluster::{Cluster, NewTopic, Span};
 pub use held_log::HeldLog;
 pub use reader::{Message, Reader};
-pub use ring::{RING_SIZE, Ring};
+pub use ring::{DISTANT, RING_SIZE, Ring};
 pub use settings::check_properties;
 pub use sink::{Readiness, Sink};
 pub use turns::Turns;

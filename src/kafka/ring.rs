@@ -16,6 +16,9 @@ use crate::{
 
 pub const RING_SIZE: usize = 8;
 
+/// From this round trip on, a transaction spends more time on the network than in the brokers.
+pub const DISTANT: Duration = Duration::from_micros(1500);
+
 pub struct Ring {
     writers: Vec<Arc<Mutex<Writer>>>,
     turns: Turns,

@@ -7,12 +7,13 @@ use std::{
     pin::Pin,
     sync::mpsc,
     task::{Context, Poll},
+    time::Duration,
 };
 
 use futures_util::FutureExt;
 use tokio::sync::{OwnedMutexGuard, oneshot};
 
-use super::{Ring, writer::Writer};
+use super::{DISTANT, Ring, writer::Writer};
 use crate::{
     batch::{Failure, Published, Sealed},
     error::{Error, Result},
@@ -44,9 +45,9 @@ struct Staged {
 }
 
 impl Sink {
-    pub fn start(ring: Ring) -> Result<Self> {
+    pub fn start(ring: Ring, round_trip: Duration) -> Result<Self> {
         let ((jobs, to_stage), (staged, to_commit)) = (mpsc::channel(), mpsc::sync_channel(0));
-        spawn("stage", move || stage_all(ring, &to_stage, &staged))?;
+        spawn("stage", move || stage_all(ring, round_trip < DISTANT, &to_stage, &staged))?;
         spawn("commit", move || commit_all(to_commit))?;
         Ok(Self { jobs })
     }
@@ -88,12 +89,13 @@ impl Future for Readiness {
 
 fn stage_all(
     mut ring: Ring,
+    is_near: bool,
     jobs: &mpsc::Receiver<(Job, oneshot::Sender<()>)>,
     staged: &mpsc::SyncSender<Staged>,
 ) {
     let mut writer = ring.next();
     for (job, _busy) in jobs {
-        let outcome = writer.stage(&job.sealed);
+        let outcome = writer.stage(&job.sealed, is_near);
         let has_failed = outcome.is_err();
         if let Err(mpsc::SendError(orphan)) = staged.send(Staged { job, writer, outcome }) {
             return orphan.writer.abandon();

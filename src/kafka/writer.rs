@@ -107,13 +107,14 @@ impl Writer {
     }
 
     /// Does all that can be done without a consumer seeing it. With no transactions, that is nothing.
-    pub fn stage(&self, sealed: &Sealed) -> Result<(), Failure> {
+    pub fn stage(&self, sealed: &Sealed, is_near: bool) -> Result<(), Failure> {
         if self.transactional_id().is_none() {
             return Ok(());
         }
         self.producer.begin_transaction().map_err(|cause| self.failure("begin a transaction", &cause))?;
         let checkpoint = stored::encode(&sealed.checkpoint);
-        if sealed.batch.lanes().count() <= QUICKLY_QUEUED_PARTITIONS {
+        // Haste now and then leaves partitions for a second request, which far away costs more than it saves.
+        if is_near && sealed.batch.lanes().count() <= QUICKLY_QUEUED_PARTITIONS {
             native::register_partitions_soon(&self.producer);
         }
         // The checkpoint goes first so that its partition joins the transaction in the first request.

@@ -13,13 +13,10 @@ use crate::{
     contract::Router,
     error::Result,
     held::{Content, State},
-    kafka::{Cluster, HeldLog, RING_SIZE, Ring, Sink, checkpoints},
+    kafka::{Cluster, DISTANT, HeldLog, RING_SIZE, Ring, Sink, checkpoints},
     ledger::{Entry, Ledger},
     metrics::Metrics,
 };
-
-/// From this round trip on, a transaction spends more time on the network than in the brokers.
-const DISTANT: Duration = Duration::from_micros(1500);
 
 /// Producers that have fenced every earlier leader.
 pub struct Outlet {
@@ -55,7 +52,7 @@ impl Outlet {
             let recorded = checkpoint.as_ref().map_or(0, |checkpoint| checkpoint.ring);
             if recorded <= ids {
                 let round_trip = ring.round_trip();
-                let (sink, topics) = (Sink::start(ring)?, states.into_iter().collect());
+                let (sink, topics) = (Sink::start(ring, round_trip)?, states.into_iter().collect());
                 return Ok((
                     Self { cluster: cluster.clone(), sink, ring: ids, metrics, topics, round_trip },
                     checkpoint,
