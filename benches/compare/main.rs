@@ -32,7 +32,7 @@ use rig::Rig;
 #[derive(Parser)]
 #[command(name = "compare")]
 struct Options {
-    /// outboxd and the two limits on one broker, without the peers
+    /// outboxd and the two limits on one broker, without the peers and with fewer, shorter runs
     #[arg(long)]
     quick: bool,
     /// [default: all]
@@ -45,13 +45,13 @@ struct Options {
     #[arg(long, value_delimiter = ',')]
     cases: Vec<String>,
     /// Events in a backlog
-    #[arg(long, default_value_t = 300_000, default_value_if("quick", "true", "200000"), value_parser = clap::value_parser!(u64).range(1..))]
+    #[arg(long, default_value_t = 300_000, default_value_if("quick", "true", "150000"), value_parser = clap::value_parser!(u64).range(1..))]
     events: u64,
     /// Length of a latency run and of an idle run
     #[arg(long, default_value_t = 4, default_value_if("quick", "true", "2"), value_parser = clap::value_parser!(u64).range(1..))]
     seconds: u64,
     /// Runs of each case, after one that warms up
-    #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u64).range(1..))]
+    #[arg(long, default_value_t = 3, default_value_if("quick", "true", "2"), value_parser = clap::value_parser!(u64).range(1..))]
     repeats: u64,
     /// The folder for the results
     #[arg(long, default_value = "target/bench")]

@@ -62,7 +62,7 @@ fn a_full_quarantine_holds_the_stream_until_there_is_room() {
 
     world.contract("order.later", "topic = '{name}.orders'\nsubject = 'topic-record'", &[ORDER_SCHEMA]);
     assert!(world.records("orders", CAP + 11).iter().any(|record| record.id() == last));
-    assert_eq!(measured(&world, &["audit", "--json"]).json()["counts"]["published"], CAP + 11);
+    assert_eq!(world.run(&["audit", "--json"]).success().json()["counts"]["published"], CAP + 11);
 }
 
 #[test]
